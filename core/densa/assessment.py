@@ -1,0 +1,106 @@
+"""The result for one exam, from which every report and listing is made."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Self
+
+from densa.selection import Selection
+from densa.terms import CATEGORIES, Category, Frozen, Side, View
+
+# A runner-up this close in probability makes a result borderline. The band is wider between
+# b and c, where the patient's letter changes from "not dense" to "dense".
+BORDERLINE_GAP = 0.2
+BORDERLINE_GAP_DENSE = 0.3
+# In steps of category.
+VIEW_DISAGREEMENT = 1.0
+SIDE_DISAGREEMENT = 2
+
+
+class Grade(Frozen):
+    """A category with the probabilities behind it."""
+
+    category: Category
+    probabilities: tuple[float, ...]
+    score: float
+    """The expected category, from 1 (a) to 4 (d). It is not a percent density."""
+    borderline: Category | None
+    """The neighbouring category, when it is nearly as likely."""
+
+    @classmethod
+    def of(cls, probabilities: Sequence[float], **fields: object) -> Self:
+        p = [float(value) for value in probabilities]
+        top = p.index(max(p))
+        rival = max((k for k in (top - 1, top + 1) if 0 <= k < len(p)), key=p.__getitem__)
+        gap = BORDERLINE_GAP_DENSE if {top, rival} == {1, 2} else BORDERLINE_GAP
+        return cls(
+            category=CATEGORIES[top],
+            probabilities=tuple(round(value, 4) for value in p),
+            score=round(1 + sum(k * value for k, value in enumerate(p)), 2),
+            borderline=CATEGORIES[rival] if p[top] - p[rival] < gap else None,
+            **fields,
+        )
+
+
+class BreastGrade(Grade):
+    views: tuple[View, ...]
+    view_scores: dict[View, float] = {}
+    """Each view's score by itself, from models that read one view at a time."""
+
+
+class ImageOutcome(Frozen):
+    sop_uid: str
+    side: Side | None
+    view: View | None
+    used: bool
+    reason: str | None
+
+
+class Assessment(Frozen):
+    """Either `category` or `reason` is set."""
+
+    study_uid: str | None
+    patient_id: str | None = None
+    accession: str | None = None
+    study_date: date | None = None
+    category: Category | None = None
+    reason: str | None = None
+    probabilities: tuple[float, ...] | None = None
+    score: float | None = None
+    borderline: Category | None = None
+    model: str
+    model_digest: str
+    breasts: dict[Side, BreastGrade] = {}
+    notes: tuple[str, ...] = ()
+    images: tuple[ImageOutcome, ...] = ()
+
+    @property
+    def used(self) -> frozenset[str]:
+        return frozenset(image.sop_uid for image in self.images if image.used)
+
+
+def deciding(breasts: Mapping[Side, BreastGrade]) -> BreastGrade:
+    """BI-RADS 5th edition: where the breasts differ, the denser one decides."""
+    return max(breasts.values(), key=lambda breast: (breast.category.rank, breast.score))
+
+
+def cautions(breasts: Mapping[Side, BreastGrade], selection: Selection) -> list[str]:
+    """What the reader should know about how these grades came about."""
+    notes = []
+    for side, breast in breasts.items():
+        name = f"{side.word.capitalize()} breast"
+        images = [selection.chosen[side, view] for view in breast.views]
+        if len(images) == 1:
+            notes.append(f"{name} assessed from one view ({breast.views[0]}).")
+        if any(image.synthetic for image in images):
+            notes.append(f"{name} assessed from synthetic 2D.")
+        if any(image.implant_displaced for image in images):
+            notes.append(f"{name} assessed from implant-displaced views.")
+        if any(image.partial for image in images):
+            notes.append(f"{name} assessed from a partial view.")
+        scores = breast.view_scores.values()
+        if scores and max(scores) - min(scores) >= VIEW_DISAGREEMENT:
+            notes.append(f"{name}: CC and MLO disagree by a category or more. Check the images.")
+    ranks = [breast.category.rank for breast in breasts.values()]
+    if ranks and max(ranks) - min(ranks) >= SIDE_DISAGREEMENT:
+        notes.append("The breasts differ by two categories or more. Check the images.")
+    return notes

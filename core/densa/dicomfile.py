@@ -1,0 +1,105 @@
+"""Open DICOM files in bounded memory, tolerating what real devices write."""
+
+import logging
+import warnings
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+from pydicom import config
+from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.errors import InvalidDicomError
+from pydicom.filereader import read_dataset, read_partial, read_preamble
+from pydicom.uid import DeflatedExplicitVRLittleEndian
+
+from densa.errors import DensaError, UnusableImage
+
+HEADER_END = 0x5400_0000  # past the functional groups, before waveforms and private bulk data
+PIXEL_DATA = 0x7FE0_0010
+MAX_INFLATED_HEADER = 16 * 2**20
+MAX_INFLATED_IMAGE = 256 * 2**20
+
+
+def quieten_pydicom() -> None:
+    """Stop pydicom's complaints about odd values: they quote them, names and IDs included."""
+    config.settings.reading_validation_mode = config.IGNORE
+    config.settings.writing_validation_mode = config.IGNORE
+    logging.getLogger("pydicom").disabled = True
+    warnings.filterwarnings("ignore", module=r"pydicom|highdicom")
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    """Turn whatever pydicom raises on damaged bytes into a reason that quotes none of them."""
+    try:
+        yield
+    except DensaError:
+        raise
+    except InvalidDicomError:
+        raise UnusableImage("not a DICOM file") from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise UnusableImage(f"file cannot be read: {error.strerror}") from error
+        raise UnusableImage(f"damaged DICOM data ({type(error).__name__})") from None
+
+
+def read_header(path: Path) -> Dataset:
+    """Everything that identifies and describes the object, without its bulk data."""
+    with parsing(), path.open("rb") as file:
+        return _read_until(file, HEADER_END, MAX_INFLATED_HEADER)[0]
+
+
+def read_to_pixels(file: BinaryIO) -> tuple[Dataset, BinaryIO]:
+    """The header, and a stream that stands at the Pixel Data element."""
+    return _read_until(file, PIXEL_DATA, MAX_INFLATED_IMAGE)
+
+
+def _read_until(file: BinaryIO, end: int, max_inflated: int) -> tuple[Dataset, BinaryIO]:
+    def stop(tag: int, vr: str | None, length: int) -> bool:
+        return tag >= end
+
+    read_preamble(file, force=False)
+    meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    if meta.get("TransferSyntaxUID") != DeflatedExplicitVRLittleEndian:
+        file.seek(0)
+        return read_partial(file, stop, defer_size="1 MB"), file
+    # pydicom would inflate the whole file, however large it turns out to be.
+    inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+    stream = BytesIO(inflater.decompress(file.read(max_inflated), max_inflated))
+    dataset = read_dataset(stream, False, True, stop_when=stop)
+    dataset.file_meta = FileMetaDataset(meta)
+    return dataset, stream
+
+
+def texts(dataset: Dataset, keyword: str) -> list[str]:
+    """An attribute's values as stripped strings; none when it is absent or empty."""
+    if keyword not in dataset or dataset[keyword].is_empty:
+        return []
+    element = dataset[keyword]
+    values = element.value if element.VM > 1 else [element.value]
+    return [str(value).strip(" \0") for value in values]
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    return "\\".join(texts(dataset, keyword))
+
+
+def numbers(dataset: Dataset, keyword: str) -> list[float]:
+    """An attribute's values as numbers; none when they are not numbers."""
+    try:
+        return [float(value) for value in texts(dataset, keyword)]
+    except ValueError:
+        return []
+
+
+def functional_group(dataset: Dataset, keyword: str) -> Dataset:
+    """The first frame's item of a functional group; empty for a classic single-frame image."""
+    for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        for frame in (dataset.get(groups) or [])[:1]:
+            if items := frame.get(keyword):
+                item: Dataset = items[0]
+                return item
+    return Dataset()

@@ -1,0 +1,62 @@
+"""Choose one image for each side and view, by rules that ignore the order of arrival."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from densa.record import ImageRecord
+from densa.terms import SLOTS, Side, Slot
+
+UID_CONFLICT = "conflict: its SOP Instance UID also arrived under another patient or study"
+IMPLANT = "implant in view; only implant-displaced views are graded"
+
+
+@dataclass(frozen=True)
+class Selection:
+    chosen: dict[Slot, ImageRecord]
+    reasons: dict[str, str]
+    """Why each other image is left out, by SOP Instance UID."""
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the best kind of image is in for all four standard views."""
+        best = [image for image in self.chosen.values() if not (image.synthetic or image.partial)]
+        return len(best) == len(SLOTS)
+
+
+def choose_views(records: Sequence[ImageRecord]) -> Selection:
+    """`records` are one patient's exam, each SOP Instance UID once."""
+    implants = {r.side for r in records if r.implant or r.implant_displaced}
+    chosen: dict[Slot, ImageRecord] = {}
+    reasons: dict[str, str] = {}
+    for record in sorted(records, key=_merit, reverse=True):
+        if reason := record.reason or _passed_over(record, chosen.get(record.slot), implants):
+            reasons[record.sop_uid] = reason
+        else:
+            chosen[record.slot] = record
+    return Selection({slot: chosen[slot] for slot in SLOTS if slot in chosen}, reasons)
+
+
+def _merit(record: ImageRecord) -> tuple[bool, bool, str, bool, float, str]:
+    # A view is repeated because the earlier one fell short, so the latest wins.
+    return (
+        not record.synthetic,
+        not record.partial,
+        record.acquired,
+        not record.lossy,
+        record.instance_number,
+        record.sop_uid,
+    )
+
+
+def _passed_over(
+    record: ImageRecord, better: ImageRecord | None, implants: set[Side | None]
+) -> str | None:
+    if record.side in implants and not record.implant_displaced:
+        return IMPLANT
+    if better is None:
+        return None
+    if record.synthetic and not better.synthetic:
+        return "synthetic 2D image; the 2D image of this view is preferred"
+    if record.partial:
+        return "partial view; another image of this view is preferred"
+    return "repeated view; the latest image of this view is preferred"

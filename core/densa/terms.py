@@ -1,0 +1,47 @@
+"""The closed sets of mammography that Densa works with."""
+
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Frozen(BaseModel):
+    """An immutable value that validates its fields and survives JSON."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64"
+    )
+
+
+class Category(StrEnum):
+    """BI-RADS breast composition, ordered from fatty to dense."""
+
+    A = "a"
+    B = "b"
+    C = "c"
+    D = "d"
+
+    @property
+    def rank(self) -> int:
+        return CATEGORIES.index(self)
+
+
+CATEGORIES = tuple(Category)
+
+
+class Side(StrEnum):
+    RIGHT = "R"
+    LEFT = "L"
+
+    @property
+    def word(self) -> str:
+        return self.name.lower()
+
+
+class View(StrEnum):
+    CC = "CC"
+    MLO = "MLO"
+
+
+Slot = tuple[Side, View]
+SLOTS: tuple[Slot, ...] = tuple((side, view) for side in Side for view in View)

@@ -1,0 +1,1 @@
+"""Data sets, folds, the training loop, metrics and the run report."""

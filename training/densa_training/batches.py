@@ -1,0 +1,53 @@
+"""Feed cached crops to a network."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from densa_training.augmentation import augment
+from densa_training.cases import Case
+from densa_training.recipe import Recipe
+from densa_worker.preprocessing import network_input
+
+MAX_IMAGES_AT_ONCE = 16
+"""On a CPU, larger batches are accumulated from parts of this size, which bounds memory."""
+
+
+class Readings(Dataset[tuple[Tensor, int]]):
+    """What the network sees at once: a case's views together, or each by itself."""
+
+    def __init__(
+        self, cases: Sequence[Case], recipe: Recipe, seed: Sequence[int] | None = None
+    ) -> None:
+        """With a `seed`, readings are augmented, each always in the same way."""
+        self.recipe, self.seed = recipe, seed
+        views = recipe.network.views
+        self.items: list[tuple[int, tuple[Path, ...], int]] = [
+            (number, case.crops[start : start + views], case.label.rank)
+            for number, case in enumerate(cases)
+            for start in range(0, len(case.crops), views)
+        ]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        _, paths, label = self.items[index]
+        crops = [np.load(path) for path in paths]
+        if self.seed is not None:
+            random = np.random.default_rng([*self.seed, index])
+            crops = [augment(crop, self.recipe.augmentation, random) for crop in crops]
+        inputs = [network_input(crop, self.recipe.preprocessing.enhancement) for crop in crops]
+        return torch.from_numpy(np.stack(inputs)), label
+
+    def loader(
+        self, batches: Sequence[Sequence[int]], device: torch.device
+    ) -> DataLoader[tuple[Tensor, int]]:
+        """A CPU is kept busy by the network itself; a GPU needs the cores to feed it."""
+        workers = min(12, torch.get_num_threads()) if device.type == "cuda" else 0
+        sampler = [list(batch) for batch in batches]
+        return DataLoader(self, batch_sampler=sampler, num_workers=workers, pin_memory=workers > 0)

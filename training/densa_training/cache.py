@@ -1,0 +1,47 @@
+"""Preprocess each image once, into a cache keyed by its content and the settings."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+
+from densa.errors import UnusableImage
+from densa.files import write_atomically
+from densa_training.datasets.samples import LeftOut, Sample
+from densa_training.loading import load_picture
+from densa_worker.model_card import Preprocessing, sha256_of
+from densa_worker.preprocessing import CROP_VERSION, crop_breast
+
+MAX_THREADS = 8  # each may hold a full-size film
+
+
+def cached_crops(
+    samples: Sequence[Sample], settings: Preprocessing, cache: Path | None
+) -> Iterator[Path | LeftOut]:
+    """For each sample in turn, the `.npy` file of its crop. Codecs and OpenCV release the GIL."""
+    cache = cache or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "densa"
+    cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with ThreadPoolExecutor(min(MAX_THREADS, os.cpu_count() or 1)) as threads:
+        yield from threads.map(partial(_cached, settings=settings, cache=cache), samples)
+
+
+def _cached(sample: Sample, settings: Preprocessing, cache: Path) -> Path | LeftOut:
+    view = sample.slot[1]
+    # Enhancement comes after the crop, so recipes that differ only there share their crops.
+    how = settings.model_dump_json(exclude={"enhancement"})
+    key = f"{CROP_VERSION} {sha256_of(sample.path)} {view} {sample.film} {how}"
+    path = cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.npy"
+    if not path.exists():
+        try:
+            crop = crop_breast(load_picture(sample.path, sample.film), view, settings)
+        except UnusableImage as error:
+            return LeftOut(sample.source, str(sample.path), str(error))
+        content = BytesIO()
+        np.save(content, crop, allow_pickle=False)
+        write_atomically(path, content.getvalue())
+    return path

@@ -1,0 +1,140 @@
+"""`densa train`, `densa evaluate` and `densa calibrate`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from densa.cli import DeviceOption, ModelOption
+
+if TYPE_CHECKING:
+    from densa_training.datasets.samples import Found
+
+app = typer.Typer()
+
+Data = Annotated[
+    list[Path],
+    typer.Option(metavar="DIR...", help="Folders of CBIS-DDSM, DDSM, INbreast or your own data."),
+]
+# Click's options take one value each, so the rest of `--data A B` arrives as arguments.
+MoreData = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="Where to write the results.")]
+Name = Annotated[str | None, typer.Option(help="The new model's name in reports.")]
+CbisSplit = Annotated[
+    Literal["training", "test", "all"], typer.Option(help="Which part of CBIS-DDSM to use.")
+]
+Cache = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="For preprocessed images.", show_default="~/.cache/densa"),
+]
+Reserve = Annotated[
+    bool, typer.Option("--reserve", help="Leave out a fixed fifth of the patients for comparing.")
+]
+
+
+def _read(paths: list[Path], split: str, reserve: bool = False) -> "list[Found]":
+    from densa_training.datasets import cbis, read_datasets
+    from densa_training.provenance import without_reserved
+
+    found = read_datasets(paths, cbis.Split(split))
+    return without_reserved(found) if reserve else found
+
+
+@app.command()
+def train(
+    data: Data,
+    out: Out,
+    more: MoreData = None,
+    recipe: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME|FILE", help="default, two-view-resnet50, four-view-densenet121 or a file."
+        ),
+    ] = "default",
+    folds: Annotated[int, typer.Option(min=0, help="0 skips cross-validation.")] = 5,
+    epochs: Annotated[int | None, typer.Option(min=1, help="Instead of the recipe's.")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a recipe setting."),
+    ] = None,
+    name: Name = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    cbis_split: CbisSplit = "training",
+    reserve: Reserve = False,
+    backbone_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Pretrained weights, instead of the hub's.")
+    ] = None,
+    cache: Cache = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Cross-validate a recipe, then train a model on all the data. Repeat it to resume."""
+    from densa_training import train as training
+    from densa_training.cases import build_corpus
+    from densa_training.loop import Machine
+    from densa_training.model_folder import name_new_model
+    from densa_training.recipe import load_recipe
+    from densa_training.report import print_headlines
+    from densa_worker.devices import find_device, training_precision
+
+    if folds == 1:
+        raise typer.BadParameter("use 2 or more, or 0 for none", param_hint="--folds")
+    changes = [*(overrides or []), *([f"schedule.epochs={epochs}"] if epochs else [])]
+    chosen, where = load_recipe(recipe, changes), find_device(device)
+    found = _read([*data, *(more or [])], cbis_split, reserve)
+    name = name_new_model(out, name, Path(recipe).stem)
+    corpus = build_corpus(found, chosen.preprocessing, chosen.network.views, cache)
+    machine = Machine(where, training_precision(where), backbone_dir)
+    print_headlines(training.train(chosen, corpus, out, name, folds, seed, machine))
+    print(f"Model: {out / 'model'}\nReport: {out / 'report.html'}")
+
+
+@app.command()
+def evaluate(
+    data: Data,
+    more: MoreData = None,
+    model: ModelOption = None,
+    out: Out = Path("evaluation"),
+    cbis_split: CbisSplit = "test",
+    cache: Cache = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Measure a model against labelled data."""
+    from densa.errors import DensaError
+    from densa_training import evaluate as evaluation
+    from densa_training.report import print_headlines
+    from densa_worker.model import Model
+    from densa_worker.model_card import CARD_FILE, find_model
+
+    if (out / "model" / CARD_FILE).exists():
+        raise DensaError(f"{out} holds a training run's report; choose another --out")
+    loaded = Model(find_model(model), device)
+    corpus = evaluation.corpus_for(loaded, _read([*data, *(more or [])], cbis_split), cache)
+    print_headlines(evaluation.evaluate(loaded, corpus, out))
+    print(f"Report: {out / 'report.html'}")
+
+
+@app.command()
+def calibrate(
+    data: Data,
+    out: Out,
+    more: MoreData = None,
+    model: ModelOption = None,
+    name: Name = None,
+    cbis_split: CbisSplit = "training",
+    reserve: Reserve = False,
+    cache: Cache = None,
+    device: DeviceOption = "auto",
+) -> None:
+    """Fit a model's category boundaries and confidence to your radiologists."""
+    from densa_training import evaluate as evaluation
+    from densa_training.model_folder import name_new_model
+    from densa_training.report import print_headlines
+    from densa_worker.model import Model
+    from densa_worker.model_card import find_model
+
+    loaded = Model(find_model(model), device)
+    found = _read([*data, *(more or [])], cbis_split, reserve)
+    name = name_new_model(out, name, f"{loaded.card.name}-calibrated")
+    corpus = evaluation.corpus_for(loaded, found, cache)
+    print_headlines(evaluation.calibrate(loaded, corpus, out, name))
+    print(f"Model: {out / 'model'}\nReport: {out / 'report.html'}")

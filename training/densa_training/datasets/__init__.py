@@ -1,0 +1,55 @@
+"""Recognise a data set from its folder, and read its labelled images."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from densa.errors import DensaError
+from densa.files import files_under
+from densa.tables import SUFFIXES, MissingColumns, Row
+from densa_training.datasets import cbis, ddsm, inbreast, site
+from densa_training.datasets.samples import Found
+
+
+def read_datasets(paths: Iterable[Path], split: cbis.Split) -> list[Found]:
+    """Each path is a data set's folder, or a site's table."""
+    found: list[Found] = []
+    for path in dict.fromkeys(path.resolve() for path in paths):
+        if not path.exists():
+            raise DensaError(f"{path} does not exist")
+        files = files_under([path])
+        public = [reader for reader in (cbis, inbreast, ddsm) if reader.recognises(files)]
+        tables = [f for f in files if f.suffix.lower() in SUFFIXES and path in (f, f.parent)]
+        try:
+            found += _site_data(path if path.is_dir() else path.parent, tables)
+        except MissingColumns:
+            if not public:
+                raise
+            if len(public) > 1:
+                raise DensaError(f"{path} holds several data sets; give each its --data") from None
+            found += cbis.read(files, split) if public[0] is cbis else public[0].read(files)
+    return found
+
+
+def _site_data(folder: Path, tables: Sequence[Path]) -> list[Found]:
+    found: list[Found] = []
+    studies: list[Row] = []
+    complaints = []
+    for table in tables:
+        if table.name.startswith("~$") or table.stem.lower() == inbreast.SOURCE:
+            continue
+        try:
+            found += site.read_manifest(table, folder.name)
+        except MissingColumns as as_manifest:
+            try:
+                studies += site.read_ris_table(table)
+            except MissingColumns as as_export:
+                complaints.append(f" As a manifest, {as_manifest}. As a RIS export, {as_export}.")
+    if studies:
+        files = [path for path in files_under([folder]) if path.suffix.lower() not in SUFFIXES]
+        found += site.read_studies(studies, files, folder.name)
+    if not found:
+        raise MissingColumns(
+            f"{folder} is not CBIS-DDSM, DDSM or INbreast, and has no table with labels."
+            + "".join(complaints[:3])
+        )
+    return found

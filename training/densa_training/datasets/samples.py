@@ -1,0 +1,70 @@
+"""What every data set reader yields."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from densa.tables import parse_density
+from densa.terms import Category, Side, Slot, View
+
+
+@dataclass(frozen=True)
+class Film:
+    """How a DDSM film was scanned, from its `.ics` file."""
+
+    digitiser: str
+    rows: int
+    columns: int
+    bits: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One labelled image."""
+
+    path: Path
+    source: str
+    patient: str
+    """Unique across sources, as `collection/identifier`."""
+    exam: str
+    slot: Slot
+    label: Category
+    film: Film | None = None
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    source: str
+    item: str
+    reason: str
+
+
+Found = Sample | LeftOut
+
+_SIDES = {"L": Side.LEFT, "LEFT": Side.LEFT, "R": Side.RIGHT, "RIGHT": Side.RIGHT}
+
+
+def labelled(
+    path: Path,
+    source: str,
+    patient: str,
+    *,
+    side: str,
+    view: str,
+    density: str,
+    exam: str = "",
+    film: Film | None = None,
+) -> Found:
+    """A sample from the words of a table, or the reason why they do not make one."""
+    label = parse_density(density)
+    if side.upper() not in _SIDES:
+        reason = "side is neither left nor right"
+    elif view.upper() not in list(View):
+        reason = "view is neither CC nor MLO"
+    elif label is None:
+        reason = "density is not one of a-d, 1-4 or I-IV" if density else "no density"
+    elif not path.is_file():
+        reason = "image file not found"
+    else:
+        slot = _SIDES[side.upper()], View(view.upper())
+        return Sample(path, source, patient, exam, slot, label, film)
+    return LeftOut(source, str(path), reason)

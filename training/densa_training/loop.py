@@ -1,0 +1,228 @@
+"""The one training loop."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import TypeAdapter
+
+from densa.errors import DensaError
+from densa.terms import CATEGORIES, Frozen
+from densa_training.backbones import pretrained_backbone
+from densa_training.batches import MAX_IMAGES_AT_ONCE, Readings
+from densa_training.cases import Case
+from densa_training.checkpoint import Tensors, load_checkpoint, save_checkpoint
+from densa_training.losses import make_criterion
+from densa_training.recipe import Recipe, Schedule
+from densa_worker.network import DensityNetwork
+
+
+class Epoch(Frozen):
+    steps: int
+    training_loss: float
+    validation_loss: float | None = None
+    validation_accuracy: float | None = None
+
+
+_HISTORY = TypeAdapter(list[Epoch])
+
+
+@dataclass(frozen=True)
+class Machine:
+    device: torch.device
+    precision: torch.dtype
+    backbone_dir: Path | None = None
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.precision != torch.float32
+        return torch.autocast(self.device.type, self.precision if mixed else None, mixed)
+
+
+def best_epoch(history: Sequence[Epoch], schedule: Schedule) -> int:
+    """The number of the epoch whose weights are kept, counted from 1."""
+    losses = [epoch.validation_loss for epoch in history if epoch.validation_loss is not None]
+    return losses.index(min(losses)) + 1 if schedule.patience and losses else len(history)
+
+
+def rate_factor(schedule: Schedule, done: float) -> float:
+    """The share of the learning rate to use when this share of the training is done."""
+    match schedule.decay:
+        case "none":
+            return 1
+        case "steps":
+            return 0.1 ** ((done >= 0.5) + (done >= 0.75))
+        case "cosine":
+            return min(1, 0.01 + done / 0.08) * 0.5 * (1 + math.cos(math.pi * done))
+
+
+class Fit:
+    """One network being fitted. It depends only on recipe, cases and seed, however often the
+    process is killed and the fit resumed."""
+
+    def __init__(
+        self, recipe: Recipe, training: Sequence[Case], machine: Machine, seed: Sequence[int]
+    ) -> None:
+        self.recipe, self.training, self.machine, self.seed = recipe, training, machine, seed
+        self.history: list[Epoch] = []
+        self._reseed()
+        backbone = partial(pretrained_backbone, folder=machine.backbone_dir)
+        self.network = DensityNetwork(recipe.network, backbone)
+        self.network.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        averaging = recipe.schedule.average_weights
+        self.result = copy.deepcopy(self.network) if averaging else self.network
+        self.optimiser = _optimiser(self.network, recipe.schedule)
+        self.scaler = torch.GradScaler(
+            machine.device.type, enabled=machine.precision == torch.float16
+        )
+        labels = torch.tensor([case.label.rank for case in training])
+        self.criterion = make_criterion(recipe.loss, labels)
+        self.best: Tensors = {}
+
+    def run(
+        self,
+        validation: Sequence[Case],
+        epochs: int,
+        checkpoint: Path,
+        progress: Callable[[float, Sequence[Epoch]], None],
+    ) -> DensityNetwork:
+        """Train up to `epochs`, carrying on from `checkpoint` if it exists."""
+        schedule = self.recipe.schedule
+        if checkpoint.exists():
+            self._restore(checkpoint)
+        while len(self.history) < epochs and (
+            len(self.history) - best_epoch(self.history, schedule) < (schedule.patience or 1)
+        ):
+            epoch = self.train_epoch(lambda done: progress(len(self.history) + done, self.history))
+            self.history.append(self._validated(epoch, validation) if validation else epoch)
+            if schedule.patience and best_epoch(self.history, schedule) == len(self.history):
+                self.best = copy.deepcopy(self.result.state_dict())
+            self._save(checkpoint)
+            progress(len(self.history), self.history)
+        if self.best:
+            self.result.load_state_dict(self.best)
+        return self.result
+
+    def train_epoch(self, progress: Callable[[float], None]) -> Epoch:
+        schedule, device = self.recipe.schedule, self.machine.device
+        readings = Readings(self.training, self.recipe, [*self.seed, len(self.history)])
+        order = self._reseed().permutation(len(readings))
+        batches = np.array_split(order, math.ceil(len(order) / schedule.batch_size))
+        self.network.train()
+        total = 0.0
+        for step, (inputs, labels) in enumerate(readings.loader([*map(list, batches)], device)):
+            done = (len(self.history) + step / len(batches)) / schedule.epochs
+            for group in self.optimiser.param_groups:
+                group["lr"] = schedule.learning_rate * group["boost"] * rate_factor(schedule, done)
+            total += self._step(inputs.to(device), labels.to(device)) * len(labels)
+            if schedule.average_weights:
+                self._average(len(self.history) * len(batches) + step)
+            progress(step / len(batches))
+        if not math.isfinite(total):
+            raise DensaError("training diverged; lower schedule.learning_rate")
+        return Epoch(steps=len(batches), training_loss=total / len(order))
+
+    def _step(self, inputs: torch.Tensor, labels: torch.Tensor) -> float:
+        images = inputs.shape[0] * inputs.shape[1]
+        parts = 1 if inputs.is_cuda else math.ceil(images / MAX_IMAGES_AT_ONCE)
+        total = 0.0
+        for part, truth in zip(inputs.chunk(parts), labels.chunk(parts), strict=True):
+            with self.machine.autocast():
+                logits = self.network(part)
+            loss = self.criterion(logits, truth).sum() / len(labels)
+            self.scaler.scale(loss).backward()
+            total += loss.item()
+        if self.recipe.schedule.optimiser == "adamw":
+            self.scaler.unscale_(self.optimiser)
+            torch.nn.utils.clip_grad_norm_(self.network.parameters(), 5)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        self.optimiser.zero_grad()
+        return total
+
+    def _average(self, step: int) -> None:
+        """A moving average over about the last fifth of the steps so far."""
+        weight = 5 / (step + 5)
+        pairs = zip(self.result.state_dict().values(), self.network.state_dict().values(), strict=True)
+        for average, current in pairs:
+            average.lerp_(current, weight) if average.is_floating_point() else average.copy_(current)
+
+    @torch.no_grad()
+    def logits(self, cases: Sequence[Case]) -> NDArray[np.float32]:
+        """One row per case: the mean over its readings, as in serving."""
+        readings, device = Readings(cases, self.recipe), self.machine.device
+        size = MAX_IMAGES_AT_ONCE // self.recipe.network.views
+        indices = range(len(readings))
+        batches = [indices[start : start + size] for start in indices[::size]]
+        self.result.eval()
+        with self.machine.autocast():
+            rows = [self.result(x.to(device)).cpu() for x, _ in readings.loader(batches, device)]
+        owners = [number for number, *_ in readings.items]
+        sums = np.zeros((len(cases), len(CATEGORIES)), np.float32)
+        np.add.at(sums, owners, torch.cat(rows).numpy())
+        return sums / np.bincount(owners).astype(np.float32)[:, None]
+
+    def _validated(self, epoch: Epoch, validation: Sequence[Case]) -> Epoch:
+        logits = torch.from_numpy(self.logits(validation))
+        labels = torch.tensor([case.label.rank for case in validation])
+        measures = {
+            "validation_loss": self.criterion(logits, labels).mean().item(),
+            "validation_accuracy": (logits.argmax(1) == labels).float().mean().item(),
+        }
+        return epoch.model_copy(update=measures)
+
+    def _reseed(self) -> np.random.Generator:
+        random = np.random.default_rng([*self.seed, len(self.history)])
+        torch.manual_seed(random.integers(2**62))
+        return random
+
+    def _save(self, path: Path) -> None:
+        groups: dict[str, Tensors] = {"network": self.network.state_dict(), "best": self.best}
+        if self.result is not self.network:
+            groups["average"] = self.result.state_dict()
+        for index, state in self.optimiser.state_dict()["state"].items():
+            groups[f"optimiser/{index}"] = {k: v for k, v in state.items() if v is not None}
+        save_checkpoint(path, groups, _HISTORY.dump_json(self.history).decode())
+
+    def _restore(self, path: Path) -> None:
+        groups, note = load_checkpoint(path)
+        self.history = _HISTORY.validate_json(note)
+        self.network.load_state_dict(groups["network"])
+        if self.result is not self.network:
+            self.result.load_state_dict(groups["average"])
+        self.best = groups["best"]
+        # The file holds tensors in plain order; fused optimisers need their parameter's layout.
+        parameters = [p for group in self.optimiser.param_groups for p in group["params"]]
+        state = {
+            index: {
+                name: torch.empty_like(parameter).copy_(value) if value.ndim else value
+                for name, value in groups[f"optimiser/{index}"].items()
+            }
+            for index, parameter in enumerate(parameters)
+        }
+        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": state})
+
+
+def _optimiser(network: DensityNetwork, schedule: Schedule) -> torch.optim.Optimizer:
+    if schedule.optimiser == "sgd":
+        return torch.optim.SGD(
+            [{"params": network.parameters(), "boost": 1}],
+            schedule.learning_rate,
+            schedule.momentum,
+            weight_decay=schedule.weight_decay,
+        )
+    backbone = list(network.branches.parameters())
+    groups = [
+        {"params": [p for p in backbone if p.ndim > 1], "boost": 1},
+        {"params": [p for p in backbone if p.ndim <= 1], "boost": 1, "weight_decay": 0},
+        # The head starts from nothing, and Adam's steps do not grow with the error.
+        {"params": list(network.head.parameters()), "boost": 5, "weight_decay": 0},
+    ]
+    return torch.optim.AdamW(
+        groups, schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
+    )

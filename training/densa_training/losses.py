@@ -1,0 +1,34 @@
+"""The losses that a recipe can name."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from densa.terms import CATEGORIES
+from densa_training.recipe import Loss
+
+Criterion = Callable[[Tensor, Tensor], Tensor]
+"""From logits and labels to one loss per case."""
+
+
+def make_criterion(loss: Loss, training_labels: Tensor) -> Criterion:
+    counts = training_labels.bincount(minlength=len(CATEGORIES))
+    inverse_priors = counts.sum() / (counts.clamp(min=1) * counts.count_nonzero())
+
+    def criterion(logits: Tensor, labels: Tensor) -> Tensor:
+        surprise = functional.cross_entropy(logits, labels, reduction="none")
+        match loss.kind:
+            case "cross-entropy":
+                return surprise
+            case "weighted-cross-entropy":
+                return surprise * inverse_priors.to(logits.device)[labels]
+            case "focal":
+                doubt = (1 - torch.exp(-surprise)).clamp(min=1e-6)
+                return surprise * doubt.pow(loss.gamma)
+            case "squared-error":
+                truth = functional.one_hot(labels, len(CATEGORIES))
+                return (logits.softmax(1) - truth).square().sum(1)
+
+    return criterion

@@ -1,0 +1,105 @@
+"""A whole training run: cross-validation, a final model, and the report."""
+
+import hashlib
+import secrets
+import shutil
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.torch import save
+
+from densa.errors import DensaError
+from densa.terminal import progress_bar
+from densa_training.cases import Corpus
+from densa_training.cross_validation import PROGRESS_FILE, Run
+from densa_training.folds import Fold, make_folds, patient_groups
+from densa_training.loop import Machine, best_epoch
+from densa_training.metrics import Prediction
+from densa_training.model_folder import headline, write_model
+from densa_training.provenance import patient_digests
+from densa_training.recipe import Recipe
+from densa_training.report import write_results
+from densa_worker.model_card import ModelCard, Training
+from densa_worker.network import DensityNetwork
+
+
+def train(
+    recipe: Recipe, corpus: Corpus, out: Path, name: str, folds: int, seed: int, machine: Machine
+) -> dict[str, Any]:
+    """Returns the metrics. With no `folds`, they come from the validation split."""
+    cases, schedule = corpus.cases, recipe.schedule
+    splits = make_folds(cases, patient_groups(cases), folds, schedule.validation_share, seed)
+    with progress_bar() as bar:
+        run = Run(recipe, cases, machine, seed, out, folds + 1, bar)
+        _claim(run)
+        if folds:
+            results, predictions = run.cross_validate(splits)
+            epochs = statistics.median_high(best_epoch(r.history, schedule) for r in results)
+            everything = np.arange(len(cases))
+            whole = Fold(everything, everything[:0], everything[:0])
+            network, final = run.fit(folds + 1, "Final model", whole, epochs)
+            method = f"{folds}-fold cross-validation, stratified and grouped by patient."
+            cautions = []
+        else:
+            network, final = run.fit(1, "Final model", splits[0])
+            results = [final]
+            rows = run.calibration(splits, results).probabilities(np.array(final.validation_logits))
+            predictions = [*map(Prediction, run.pick(splits[0].validation), rows.tolist())]
+            method = "One validation split, grouped by patient."
+            cautions = ["These cases also steered stopping and calibration: the figures flatter."]
+    metrics = write_results(
+        out,
+        name,
+        corpus,
+        predictions,
+        method=method,
+        cautions=cautions,
+        histories=[result.history for result in results],
+        settings={"recipe": recipe.model_dump(mode="json"), "folds": folds, "seed": seed},
+    )
+    weights, salt = _half_precision(network), secrets.token_hex(8)
+    card = ModelCard(
+        name=name,
+        architecture=recipe.network,
+        preprocessing=recipe.preprocessing,
+        calibration=run.calibration(splits, results),
+        weights_sha256=hashlib.sha256(weights).hexdigest(),
+        training=Training(
+            recipe=recipe.model_dump(mode="json"),
+            steps=sum(epoch.steps for epoch in final.history),
+            sources=corpus.sources,
+            salt=salt,
+            patients=patient_digests(cases, salt),
+        ),
+        results=headline(metrics),
+    )
+    write_model(out, card, weights)
+    shutil.rmtree(run.checkpoints)
+    (out / PROGRESS_FILE).unlink(missing_ok=True)
+    return metrics
+
+
+def _claim(run: Run) -> None:
+    """Checkpoints may only be resumed by the run that wrote them."""
+    cases = [(c.patient, c.label, [crop.name for crop in c.crops]) for c in run.cases]
+    identity = f"{run.recipe.model_dump_json()} {run.seed} {run.fits} {cases}"
+    digest, claim = hashlib.sha256(identity.encode()).hexdigest(), run.checkpoints / "run"
+    if len(list(run.checkpoints.iterdir())) <= 1:
+        claim.write_text(digest)
+    elif claim.read_text() != digest:
+        raise DensaError(
+            f"{run.out} holds an unfinished run with other data or settings. Repeat its command "
+            "to resume it, or choose another --out"
+        )
+
+
+def _half_precision(network: DensityNetwork) -> bytes:
+    """Kernels are halved. Statistics and biases are small, and can overflow half precision."""
+    return save(
+        {
+            name: (tensor.half() if tensor.ndim > 1 else tensor).contiguous().cpu()
+            for name, tensor in network.state_dict().items()
+        }
+    )

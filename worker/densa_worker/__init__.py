@@ -1,0 +1,1 @@
+"""Decoding, preprocessing, networks, model folders, and the job that uses them."""

@@ -1,0 +1,147 @@
+"""Find the breast in a picture: on film with labels and borders, or on a digital detector."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from densa.errors import UnusableImage
+from densa_worker.pictures import Picture
+
+Mask = NDArray[np.uint8]
+MIN_SIDE = 64
+_SKETCH_ROWS = 256
+
+
+@dataclass(frozen=True)
+class Breast:
+    """A picture cropped to the breast, with the chest wall on the left."""
+
+    picture: Picture
+    mask: Mask
+    """1 on the breast. It covers the same crop at a lower resolution."""
+    air: float
+    """The grey level around the breast."""
+    share: float
+    """How much of everything brighter than air the breast accounts for."""
+
+
+def find_breast(picture: Picture, fixed_threshold: float | None = None) -> Breast:
+    """With `fixed_threshold`, the plain method of TwoViewDensityNet replaces the adaptive one."""
+    if min(picture.shape) < MIN_SIDE:
+        raise UnusableImage("image is too small to be a mammogram")
+    picture = _without_margins(picture)
+    rows = min(_SKETCH_ROWS, picture.shape[0])
+    columns = max(1, round(picture.shape[1] * rows / picture.shape[0]))
+    sketch = resized(picture, rows, min(columns, 4 * rows))
+    air, threshold = _air_level(sketch)
+    bright = (sketch > (threshold if fixed_threshold is None else fixed_threshold)).astype(np.uint8)
+    mask = _breast_region(bright) if fixed_threshold is None else _largest(_opened(bright, 3))
+    share = float((bright & mask).sum() / max(bright.sum(), 1))
+    x, y, width, height = cv2.boundingRect(mask)
+    if min(width, height) < 8:
+        raise UnusableImage("no breast found in the image")
+    down, across = picture.shape[0] / mask.shape[0], picture.shape[1] / mask.shape[1]
+    picture = picture[
+        round(y * down) : round((y + height) * down),
+        round(x * across) : round((x + width) * across),
+    ]
+    mask = mask[y : y + height, x : x + width]
+    # Headers and sides mislead here: over a quarter of scanned films face the other way.
+    third = width // 3
+    if mask[:, -third:].sum() > mask[:, :third].sum():
+        picture, mask = picture[:, ::-1], mask[:, ::-1]
+    return Breast(np.ascontiguousarray(picture), np.ascontiguousarray(mask), air, share)
+
+
+def resized(picture: Picture, rows: int, columns: int) -> Picture:
+    shrinking = rows <= picture.shape[0] or columns <= picture.shape[1]
+    method = cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
+    if shrinking and (rows > picture.shape[0] or columns > picture.shape[1]):
+        # OpenCV averages only when both sides shrink.
+        smaller = min(columns, picture.shape[1]), min(rows, picture.shape[0])
+        picture = np.asarray(cv2.resize(picture, smaller, interpolation=method))
+        method = cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(picture, (columns, rows), interpolation=method))
+
+
+def disk(diameter: int) -> Mask:
+    return np.asarray(cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (diameter | 1, diameter | 1)))
+
+
+def _without_margins(picture: Picture) -> Picture:
+    """Drop the even rows and columns around the picture, so that padding changes nothing."""
+    flat = 0.01 * float(np.ptp(picture))
+    for _ in range(2):  # a white frame first, then the black inside it
+        rows = np.flatnonzero(np.ptp(picture, axis=1) > flat)
+        columns = np.flatnonzero(np.ptp(picture, axis=0) > flat)
+        if min(len(rows), len(columns)) < MIN_SIDE // 4:
+            raise UnusableImage("image is blank")
+        picture = picture[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    return picture
+
+
+def _air_level(sketch: Picture) -> tuple[float, float]:
+    """The grey level of air, and the level above which a pixel is not air.
+
+    Air is the peak of the histogram among dark, even places. It is not always the darkest
+    thing (film has a base fog, and blacked-out labels), and fat can be barely brighter.
+    """
+    low, middle, high = np.percentile(sketch, (0.5, 60, 98))
+    span = float(max(high - low, np.ptp(sketch) / 10, 1e-6))
+    roughness = cv2.morphologyEx(sketch, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    even = roughness <= max(0.01 * span, np.percentile(roughness, 15))
+    levels = sketch[even & (sketch <= min(middle, low + 0.6 * span))]
+    if not len(levels):
+        return float(low), float(low)
+    counts, edges = np.histogram(levels, 100, (sketch.min(), sketch.min() + span))
+    counts = np.convolve(counts, np.ones(3), "same")
+    peak = int(counts.argmax())
+    foot = peak + int(np.argmax(np.append(counts[peak:], 0) < 0.06 * counts[peak]))
+    air = float(np.median(levels[levels <= edges[foot]]))
+    return air, float(edges[foot])
+
+
+def _breast_region(bright: Mask) -> Mask:
+    rows = bright.shape[0]
+    # Dark fat opens holes and bays: close the small ones, then fill what is enclosed.
+    core = _largest(_opened(_filled(_closed(bright, rows // 60)), rows // 12))
+    # The wide opening took labels and film borders away, and the nipple and corners with them.
+    near = cv2.dilate(core, disk(rows // 30))
+    mask = _largest(_opened(_closed(bright, rows // 60) & near, rows // 50) | core)
+    return _filled(_closed(mask, rows // 12))
+
+
+def _morphed(mask: Mask, operation: int, diameter: int) -> Mask:
+    """Outside the picture counts as air, so that strips along its edges get no support."""
+    pad = diameter + 1
+    wide = cv2.morphologyEx(np.pad(mask, pad), operation, disk(diameter))
+    return np.ascontiguousarray(wide[pad:-pad, pad:-pad], np.uint8)
+
+
+def _opened(mask: Mask, diameter: int) -> Mask:
+    return _morphed(mask, cv2.MORPH_OPEN, diameter)
+
+
+def _closed(mask: Mask, diameter: int) -> Mask:
+    return _morphed(mask, cv2.MORPH_CLOSE, diameter)
+
+
+def _filled(mask: Mask) -> Mask:
+    """Fill holes, unless they are the air inside a film's bright frame."""
+    contours, hierarchy = cv2.findContours(mask, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    holes = [
+        contour
+        for index, contour in enumerate(contours)
+        if hierarchy[0, index, 3] >= 0 and cv2.contourArea(contour) < 0.03 * mask.size
+    ]
+    return np.asarray(cv2.drawContours(mask.copy(), holes, -1, (1,), cv2.FILLED), np.uint8)
+
+
+def _largest(mask: Mask) -> Mask:
+    contours, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    largest = np.zeros_like(mask)
+    if contours:
+        cv2.drawContours(largest, [max(contours, key=cv2.contourArea)], -1, (1,), cv2.FILLED)
+    return largest

@@ -1,0 +1,36 @@
+"""Which device to run on, and the fastest precision that it really has."""
+
+import torch
+
+from densa.errors import DensaError
+
+
+def find_device(name: str) -> torch.device:
+    """`name` is auto, cpu, cuda or cuda:N."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if name != "cpu" and (kind != "cuda" or not (index or "0").isdigit()):
+        raise DensaError(f"device {name} is not auto, cpu, cuda or cuda:N")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        found = torch.cuda.device_count()
+        raise DensaError(f"device {name} was asked for, but PyTorch finds {found} CUDA devices")
+    return torch.device(name)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. PyTorch also emulates it, more slowly than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return native and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+def inference_precision(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.float16
+    return torch.bfloat16 if has_bfloat16(device) else torch.float32
+
+
+def training_precision(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if has_bfloat16(device) else inference_precision(device)

@@ -1,0 +1,62 @@
+"""A trained model, loaded and ready to answer."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors.torch import load_file
+
+from densa.errors import DensaError
+from densa.terms import Slot
+from densa_worker.devices import find_device, inference_precision
+from densa_worker.model_card import WEIGHTS_FILE, read_card
+from densa_worker.network import DensityNetwork
+from densa_worker.preprocessing import Crop, network_input
+
+Features = NDArray[np.float32]
+
+
+class Model:
+    def __init__(
+        self, folder: Path, device: str = "auto", precision: torch.dtype | None = None
+    ) -> None:
+        self.folder, self.card = folder, read_card(folder)
+        self.device = find_device(device)
+        self.precision = precision or inference_precision(self.device)
+        try:
+            network = DensityNetwork(self.card.architecture)
+            network.load_state_dict(load_file(folder / WEIGHTS_FILE))
+        except RuntimeError as error:
+            raise DensaError(f"the weights in {folder} do not fit its card's network") from error
+        network.eval().requires_grad_(False)
+        network.branches.to(self.device, self.precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network
+
+    @torch.inference_mode()
+    def embed(self, crops: Sequence[Crop], slots: Sequence[Slot]) -> list[Features]:
+        """Each image's features, in one batch for each branch of the network."""
+        branches = defaultdict(list)
+        for index, slot in enumerate(slots):
+            position = self.card.architecture.position(slot)
+            branches[position % len(self.network.branches)].append(index)
+        features: dict[int, Features] = {}
+        for branch, indices in branches.items():
+            enhancement = self.card.preprocessing.enhancement
+            inputs = np.stack([network_input(crops[index], enhancement) for index in indices])
+            batch = torch.from_numpy(inputs).to(self.device, self.precision)
+            rows = self.network.embed(batch, branch).cpu().numpy()
+            features.update(zip(indices, rows, strict=True))
+        return [features[index] for index in range(len(crops))]
+
+    @torch.inference_mode()
+    def logits(self, features: Sequence[Features]) -> NDArray[np.float32]:
+        """One row for each reading of a case: per view, or one for all its views together.
+
+        `features` are in the order of `SLOTS`. The mean of the rows is the case's answer.
+        """
+        views = self.card.architecture.views
+        stacked = torch.from_numpy(np.stack(features)).unflatten(0, (-1, views))
+        return self.network.classify(stacked).numpy()

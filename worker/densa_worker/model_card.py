@@ -1,0 +1,129 @@
+"""A model folder's `model.json`: everything about a model but its weights. No torch here."""
+
+import hashlib
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field, PositiveInt, ValidationError, model_validator
+
+from densa.errors import DensaError, explain
+from densa.terms import Frozen, Slot, View
+
+CARD_FILE = "model.json"
+WEIGHTS_FILE = "model.safetensors"
+BUNDLED = Path(__file__).with_name("models")
+DEFAULT = "default-1"
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,47}$"
+
+
+class Enhancement(StrEnum):
+    NONE = "none"
+    CLAHE = "clahe"
+    EQUALISE = "equalise"
+    MAGMA = "magma"
+    STANDARDISE = "standardise"
+
+
+class Preprocessing(Frozen):
+    height: int = Field(ge=32, le=1024)
+    width: int = Field(ge=32, le=1024)
+    threshold: float | None = Field(None, gt=0, lt=1)
+    """A fixed share of white above which a pixel is breast; otherwise found per image."""
+    remove_pectoral: bool = False
+    enhancement: Enhancement = Enhancement.NONE
+
+
+class Architecture(Frozen):
+    backbone: str = Field(pattern=r"^\w+(\.\w+)?$")
+    views: Literal[1, 2, 4]
+    """1: each view by itself, averaged per breast. 2: CC and MLO. 4: both breasts at once."""
+    shared_weights: bool = False
+    head: Literal["linear", "ordinal", "fusion"] = "linear"
+
+    @model_validator(mode="after")
+    def _fusion_needs_pairs(self) -> Self:
+        if self.head == "fusion" and self.views == 1:
+            raise ValueError("the fusion head needs 2 or 4 views")
+        return self
+
+    def position(self, slot: Slot) -> int:
+        """Where this side and view go among the network's inputs."""
+        side, view = slot
+        return (2 * (side == "L") + (view is View.MLO)) % self.views
+
+
+class Calibration(Frozen):
+    """`scale` sets the confidence; `offsets` move the boundaries between categories."""
+
+    scale: float = Field(1.0, gt=0)
+    offsets: tuple[float, float, float, float] = (0, 0, 0, 0)
+
+    def probabilities(self, logits: NDArray[np.floating]) -> NDArray[np.float64]:
+        adjusted = logits.astype(np.float64) * self.scale + np.array(self.offsets)
+        odds = np.exp(adjusted - adjusted.max(-1, keepdims=True))
+        result: NDArray[np.float64] = odds / odds.sum(-1, keepdims=True)
+        return result
+
+
+class Training(Frozen):
+    recipe: dict[str, Any]
+    steps: PositiveInt
+    """Optimiser steps taken. A model with none cannot be loaded."""
+    sources: dict[str, int]
+    """Cases per data source."""
+    salt: str
+    patients: frozenset[str]
+    """Keyed hashes of the patients that were trained or calibrated on."""
+
+
+class ModelCard(Frozen):
+    format: Literal[1] = 1
+    name: Annotated[str, Field(pattern=NAME_PATTERN)]
+    architecture: Architecture
+    preprocessing: Preprocessing
+    calibration: Calibration
+    weights_sha256: str
+    training: Training
+    results: dict[str, Any] = {}
+
+    @property
+    def digest(self) -> str:
+        """Changes whenever the model's answers could."""
+        fields = {"architecture", "preprocessing", "calibration", "weights_sha256"}
+        return hashlib.sha256(self.model_dump_json(include=fields).encode()).hexdigest()[:12]
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def bundled_models() -> dict[str, Path]:
+    return {card.parent.name: card.parent for card in sorted(BUNDLED.glob(f"*/{CARD_FILE}"))}
+
+
+def find_model(name: str | None) -> Path:
+    """The folder of a bundled model, a model folder, or the model in a training run's folder."""
+    name = DEFAULT if name in (None, "default") else str(name)
+    if folder := bundled_models().get(name):
+        return folder
+    for folder in (Path(name), Path(name) / "model"):
+        if (folder / CARD_FILE).is_file():
+            return folder.resolve()
+    known = ", ".join(bundled_models())
+    raise DensaError(f"model {name} is neither a folder with {CARD_FILE} nor one of: {known}")
+
+
+def read_card(folder: Path) -> ModelCard:
+    """The card, once it is sure that the weights are the ones that training wrote."""
+    try:
+        card = ModelCard.model_validate_json((folder / CARD_FILE).read_bytes())
+    except ValidationError as error:
+        raise DensaError(f"{folder / CARD_FILE} is not a model card: {explain(error)}") from None
+    weights = folder / WEIGHTS_FILE
+    if not weights.is_file() or sha256_of(weights) != card.weights_sha256:
+        raise DensaError(f"{weights} is missing, or is not the trained file that its card names")
+    return card

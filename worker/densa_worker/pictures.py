@@ -1,0 +1,54 @@
+"""From a file to a small picture as a viewer would show it: 0 is black, 1 is white."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from pydicom.dataset import Dataset
+
+from densa.dicomfile import parsing, read_to_pixels
+from densa.errors import UnusableImage
+from densa_worker.decoding import Stored, decode
+from densa_worker.greyscale import display_table, lowest_stored
+
+Picture = NDArray[np.float32]
+WORKING_SIZE = 1400
+
+
+def halvings(shape: tuple[int, ...]) -> int:
+    """How often to halve an image to bring its longer side within the working size."""
+    return ((max(shape) - 1) // WORKING_SIZE).bit_length() if min(shape) >= 64 else 0
+
+
+def shrink(pixels: Stored) -> Stored:
+    # Halving is OpenCV's fastest reduction, and lands where JPEG 2000's own reductions do.
+    for _ in range(halvings(pixels.shape)):
+        rows, columns = pixels.shape[0] // 2, pixels.shape[1] // 2
+        even = pixels[: 2 * rows, : 2 * columns]
+        pixels = cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA)
+    return pixels
+
+
+def read_dicom(path: Path) -> Picture:
+    with parsing(), path.open("rb") as file:
+        header, stream = read_to_pixels(file)
+        if not 1 <= (header.get("BitsStored") or 0) <= 16:
+            raise UnusableImage("no pixel data of 1 to 16 bits")
+        table = display_table(header)
+        # Averaging may come first only if the table keeps the order of values. Padding that
+        # is stored as white does not, and would leave a bright rim around the breast.
+        steps = np.diff(table)
+        ordered = min(steps[steps > 0].sum(), -steps[steps < 0].sum()) < 0.02
+        stored = decode(header, stream, halvings((header.Rows, header.Columns)) if ordered else 0)
+        indices = _table_indices(stored, header)
+        return table.take(shrink(indices)) if ordered else shrink(table.take(indices))
+
+
+def _table_indices(stored: Stored, header: Dataset) -> Stored:
+    """Stored values counted from the lowest, without whatever the unused bits hold."""
+    top, offset = 2**header.BitsStored - 1, -lowest_stored(header)
+    if not offset and stored.dtype.kind == "u" and stored.max() <= top:
+        return stored
+    indices: Stored = (stored.astype(np.uint16) + offset) & top
+    return indices

@@ -1,0 +1,85 @@
+"""The one preprocessing, for training and for serving: from a picture to the network's input."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from densa.terms import View
+from densa_worker.breast import Breast, find_breast, resized
+from densa_worker.gradability import check_gradable
+from densa_worker.model_card import Enhancement, Preprocessing
+from densa_worker.pectoral import without_pectoral
+from densa_worker.pictures import Picture
+
+Crop = NDArray[np.uint8]
+"""The breast at the network's size, chest wall left: 0 outside it, 1 to 255 inside."""
+
+CROP_VERSION = 1
+"""Raise it when a change alters crops, so that training caches are not reused."""
+
+_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
+_IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
+
+
+def crop_breast(picture: Picture, view: View, settings: Preprocessing) -> Crop:
+    """Raises `UnusableImage` for a picture that is not a gradable mammogram."""
+    breast = find_breast(picture)
+    check_gradable(breast)
+    if settings.threshold is not None:
+        breast = find_breast(picture, settings.threshold)
+    return _cropped(breast, settings, settings.remove_pectoral and view is View.MLO)
+
+
+def _cropped(breast: Breast, settings: Preprocessing, remove_pectoral: bool) -> Crop:
+    picture = resized(breast.picture, settings.height, settings.width)
+    mask = (resized(breast.mask.astype(np.float32), *picture.shape) > 0.5).astype(np.uint8)
+    if remove_pectoral:
+        mask = without_pectoral(picture, mask)
+    white = np.percentile(picture[mask > 0], 99.8)
+    levels = np.clip((picture - breast.air) / max(white - breast.air, 1e-6), 0, 1)
+    crop: Crop = (1.5 + 254 * levels).astype(np.uint8) * mask
+    return crop
+
+
+def network_input(crop: Crop, enhancement: Enhancement) -> NDArray[np.float32]:
+    """Rows x columns x 3. Training augments the crop before this step."""
+    inside = crop > 0
+    grey: NDArray[np.generic] = crop
+    match enhancement:
+        case Enhancement.STANDARDISE:
+            return _standardised(crop)
+        case Enhancement.CLAHE:
+            grey = cv2.createCLAHE(clipLimit=4, tileGridSize=(8, 8)).apply(crop) * inside
+        case Enhancement.EQUALISE:
+            grey = np.zeros_like(crop)
+            grey[inside] = cv2.equalizeHist(crop[inside]).ravel()
+    if enhancement is Enhancement.MAGMA:
+        colour = cv2.applyColorMap(crop, cv2.COLORMAP_MAGMA)[..., ::-1]
+    else:
+        colour = np.dstack([grey] * 3)
+    return (colour.astype(np.float32) / 255 - _IMAGENET_MEAN) / _IMAGENET_STD
+
+
+def blur_within(picture: Picture, inside: Picture, sigma: float) -> Picture:
+    """A Gaussian blur that does not draw air into the breast."""
+    rows, columns = picture.shape
+    step = max(1, int(sigma / 2))
+    both = resized(np.dstack([picture * inside, inside]), rows // step, columns // step)
+    both = np.asarray(cv2.GaussianBlur(both, (0, 0), sigma / step))
+    return resized(both[..., 0] / np.maximum(both[..., 1], np.float32(1e-4)), rows, columns)
+
+
+def _standardised(crop: Crop) -> NDArray[np.float32]:
+    """Brightness, brightness without its slow trend, and fine detail; each of unit variance.
+
+    Vendors differ most in how they weigh these scales against each other.
+    """
+    picture, inside = crop.astype(np.float32), (crop > 0).astype(np.float32)
+    core = cv2.erode(inside, np.ones((9, 9), np.uint8)).astype(np.uint8)
+    channels = []
+    for sigma in (None, crop.shape[0] / 10, crop.shape[0] / 50):
+        channel = picture - blur_within(picture, inside, sigma) if sigma else picture
+        mean, deviation = (float(value[0, 0]) for value in cv2.meanStdDev(channel, mask=core))
+        scaled = np.clip((channel - mean) / max(deviation, 1e-3), -4, 4)
+        channels.append(np.where(crop > 0, scaled, np.float32(-2)))
+    return np.dstack(channels)
