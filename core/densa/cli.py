@@ -2,6 +2,7 @@
 
 import sys
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +12,16 @@ from densa import __version__
 ModelOption = Annotated[
     str | None, typer.Option(metavar="NAME|DIR", help="A bundled model, or a model folder.")
 ]
-DeviceOption = Annotated[str, typer.Option(metavar="auto|cpu|cuda:N", help="Where to compute.")]
+DeviceOption = Annotated[
+    str | None, typer.Option(metavar="auto|cpu|cuda:N", help="Where to compute.")
+]
+ConfigOption = Annotated[Path | None, typer.Option(metavar="FILE", help="A settings file (TOML).")]
+DataDirOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The node's data.", show_default="densa-data")
+]
+BrokerOption = Annotated[
+    str | None, typer.Option(metavar="URL", help="redis:// or rediss://, for Celery workers.")
+]
 
 
 def _print_version(wanted: bool) -> None:

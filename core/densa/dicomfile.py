@@ -13,7 +13,7 @@ from pydicom import config
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.errors import InvalidDicomError
 from pydicom.filereader import read_dataset, read_partial, read_preamble
-from pydicom.uid import DeflatedExplicitVRLittleEndian
+from pydicom.uid import UID, DeflatedExplicitVRLittleEndian
 
 from densa.errors import DensaError, UnusableImage
 
@@ -49,7 +49,15 @@ def parsing() -> Iterator[None]:
 def read_header(path: Path) -> Dataset:
     """Everything that identifies and describes the object, without its bulk data."""
     with parsing(), path.open("rb") as file:
-        return _read_until(file, HEADER_END, MAX_INFLATED_HEADER)[0]
+        return header_of(file)
+
+
+def header_of(file: BinaryIO) -> Dataset:
+    return _read_until(file, HEADER_END, MAX_INFLATED_HEADER)[0]
+
+
+def transfer_syntax_of(file: BinaryIO) -> UID:
+    return UID(text(_read_meta(file), "TransferSyntaxUID"))
 
 
 def read_to_pixels(file: BinaryIO) -> tuple[Dataset, BinaryIO]:
@@ -57,12 +65,16 @@ def read_to_pixels(file: BinaryIO) -> tuple[Dataset, BinaryIO]:
     return _read_until(file, PIXEL_DATA, MAX_INFLATED_IMAGE)
 
 
+def _read_meta(file: BinaryIO) -> Dataset:
+    read_preamble(file, force=False)
+    return read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+
+
 def _read_until(file: BinaryIO, end: int, max_inflated: int) -> tuple[Dataset, BinaryIO]:
     def stop(tag: int, vr: str | None, length: int) -> bool:
         return tag >= end
 
-    read_preamble(file, force=False)
-    meta = read_dataset(file, False, True, stop_when=lambda tag, *_: tag.group != 2)
+    meta = _read_meta(file)
     if meta.get("TransferSyntaxUID") != DeflatedExplicitVRLittleEndian:
         file.seek(0)
         return read_partial(file, stop, defer_size="1 MB"), file

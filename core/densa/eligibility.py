@@ -50,10 +50,9 @@ def is_synthetic(dataset: Dataset) -> bool:
     return generated or _mentions(_SYNTHETIC, text(dataset, "SeriesDescription"))
 
 
-def check_eligible(dataset: Dataset) -> None:
-    """Raise `UnusableImage` with the first reason to leave this object out."""
+def check_picture(dataset: Dataset) -> None:
+    """Raise `UnusableImage` unless this is one greyscale mammographic image, made for viewing."""
     _check_class(dataset)
-    _check_purpose(dataset)
     if not (numbers(dataset, "Rows") and numbers(dataset, "Columns")):
         raise UnusableImage("no image data")
     if not text(dataset, "PhotometricInterpretation").startswith("MONOCHROME"):
@@ -79,7 +78,8 @@ def _check_class(dataset: Dataset) -> None:
         raise UnusableImage("tomosynthesis or other multi-frame image")
 
 
-def _check_purpose(dataset: Dataset) -> None:
+def check_purpose(dataset: Dataset) -> None:
+    """Raise `UnusableImage` unless it is meant to show a patient's whole breast."""
     for keyword in ("QualityControlImage", "QualityControlSubject"):
         if text(dataset, keyword).upper() in ("YES", "BOTH"):
             raise UnusableImage("phantom or quality control image")

@@ -1,61 +1,58 @@
-"""The job interface: what the node hands to whoever runs the model, and what comes back.
+"""The job interface between the node and whoever runs the model.
 
-The job has two steps. `examine` runs for each image as soon as it has arrived, and does nearly
-all the work. `conclude` runs when the exam is ready. Both are idempotent.
+The job has two steps. Images are examined as soon as they have arrived, which is nearly all the
+work; a study is concluded when it is ready. Both steps are idempotent. A carrier takes leases
+from a `WorkSource`: the ledger itself in the node's process, or the node's HTTP side elsewhere.
 """
 
-from collections.abc import Sequence
 from concurrent.futures import Future
+from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from densa.assessment import Assessment
-from densa.errors import DensaError
 from densa.record import ImageRecord
-from densa.terms import Frozen, Slot
-
-MAX_BATCH = 4
-
-
-class JobFailed(DensaError):
-    """This piece of work crashed, hung or raised. Other work is unaffected."""
-
-
-class CarrierBroken(DensaError):
-    """No work can run, through no fault of the images."""
+from densa.terms import Frozen, ReportFormat, Slot
 
 
 class ImageJob(Frozen):
     path: Path
-    slot: Slot
+    slot: Slot | None
+    """None for an image that is left out, and needs only a thumbnail."""
+
+
+class ExamineJob(Frozen):
+    images: tuple[ImageJob, ...]
 
 
 class Finding(Frozen):
     """The network's features for one image, or why there are none."""
 
     features: bytes = b""
+    thumbnail: bytes = b""
     reason: str | None = None
 
 
 class StudyImage(Frozen):
-    path: Path
     record: ImageRecord
     finding: Finding = Finding()
 
 
 class IssuedReport(Frozen):
+    format: ReportFormat
     study_uid: str
     series_uid: str
     sop_uid: str
     sop_class_uid: str
     number: int
-    used: frozenset[str]
 
 
 class StudyJob(Frozen):
     images: tuple[StudyImage, ...]
-    previous: IssuedReport | None = None
-    wants_report: bool = True
+    formats: frozenset[ReportFormat] = frozenset()
+    """The reports to build if there is a category."""
+    formats_without_category: frozenset[ReportFormat] = frozenset()
+    predecessors: tuple[IssuedReport, ...] = ()
 
 
 class Report(Frozen):
@@ -64,23 +61,63 @@ class Report(Frozen):
     """A DICOM Part 10 file."""
 
 
-class Conclusion(Frozen):
-    assessment: Assessment
-    report: Report | None
-    """None when there is no category to report, or the previous report still stands."""
+class Outcome(Frozen):
+    """Findings for an `ExamineJob`, an assessment and reports for a `StudyJob`, or a failure."""
+
+    findings: tuple[Finding, ...] = ()
+    assessment: Assessment | None = None
+    reports: tuple[Report, ...] = ()
+    failure: str | None = None
+
+
+class ModelRef(Frozen):
+    name: str
+    digest: str
+    """Findings made under one digest mean nothing under another."""
+    folder: Path
+
+
+class Lease(Frozen):
+    id: str
+    model: ModelRef
+    job: ExamineJob | StudyJob
+
+
+class Worker(Frozen):
+    name: str
+    device: str
+    slots: int
+    """How many leases it works on at once."""
+    batch: int
+    """The most images that it takes in one lease."""
+    leases: tuple[str, ...] = ()
+
+
+class WorkSource(Protocol):
+    def claim(self, worker: Worker) -> Lease | None:
+        """The most urgent work there is."""
+
+    def finish(self, lease_id: str, outcome: Outcome | None) -> None:
+        """With no outcome the work is handed back, and nothing is held against it."""
+
+    def heartbeat(self, worker: Worker) -> float:
+        """Renew the worker's leases; returns how many seconds they now last."""
 
 
 class Carrier(Protocol):
-    slots: int
-    """How many pieces of work run at once."""
-    model_digest: str
-    """Findings made under another digest cannot be concluded from."""
+    ready: Future[None]
+    """Done when work can start, or with the error that prevents it for good."""
 
-    def check(self) -> None:
-        """Raise `CarrierBroken` if work cannot run."""
+    def ring(self) -> None:
+        """Say that there may be work. Never blocks."""
 
-    def examine(self, images: Sequence[ImageJob]) -> Future[list[Finding]]: ...
+    def problem(self) -> str | None:
+        """Why no work can be done now, if that is so."""
 
-    def conclude(self, study: StudyJob) -> Future[Conclusion]: ...
+    def close(self) -> None:
+        """Let work in hand finish, and take no more."""
 
-    def close(self) -> None: ...
+
+def load_carrier(name: str) -> Any:
+    """A callable from settings, source and model to a `Carrier`."""
+    return entry_points(group="densa.carriers")[name].load()

@@ -12,7 +12,7 @@ from typing import Self
 from pydicom.dataset import Dataset
 
 from densa.dicomfile import numbers, parsing, read_header, text
-from densa.eligibility import check_eligible, is_synthetic
+from densa.eligibility import check_picture, check_purpose, is_synthetic
 from densa.errors import UnusableImage
 from densa.positioning import (
     IMPLANT_DISPLACED,
@@ -24,6 +24,20 @@ from densa.positioning import (
 from densa.terms import Frozen, Side, Slot, View
 
 MANUFACTURER = "Densa"
+IDENTITY = (
+    "SpecificCharacterSet",
+    "PatientName",
+    "PatientID",
+    "IssuerOfPatientID",
+    "PatientBirthDate",
+    "PatientSex",
+    "StudyDate",
+    "StudyTime",
+    "StudyID",
+    "StudyDescription",
+    "AccessionNumber",
+    "ReferringPhysicianName",
+)
 
 
 class Grouping(StrEnum):
@@ -50,7 +64,9 @@ class ImageRecord(Frozen):
     series_uid: str
     sop_uid: str
     sop_class_uid: str
+    modality: str = ""
     accession: str = ""
+    scanner: str = ""
     study_date: date | None = None
     acquired: str = ""
     instance_number: float = 0
@@ -62,12 +78,20 @@ class ImageRecord(Frozen):
     implant: bool = False
     implant_displaced: bool = False
     own: bool = False
+    viewable: bool = False
+    """A 2D mammographic picture, gradable or not."""
+    identity: dict[str, bytes] = {}
+    """Patient and study attributes, byte for byte, for the reports to carry."""
     reason: str | None = None
 
     @property
     def slot(self) -> Slot:
         assert self.side and self.view, "only gradable images have a slot"
         return self.side, self.view
+
+    @property
+    def is_citable(self) -> bool:
+        return all(map(is_uid, (self.study_uid, self.series_uid, self.sop_uid, self.sop_class_uid)))
 
     def left_out(self, reason: str | None) -> Self:
         """This record with a reason, unless it has one already."""
@@ -90,15 +114,19 @@ def read_record(path: Path) -> ImageRecord:
 
 
 def describe(dataset: Dataset) -> ImageRecord:
+    identity = _identity(dataset)
     for keyword in ("StudyInstanceUID", "SOPInstanceUID", "SOPClassUID"):
         if not text(dataset, keyword):
             raise UnusableImage(f"the header has no {keyword}")
     side = view = reason = None
+    viewable = False
     # An image that is left out still tells which breast has an implant.
     with suppress(UnusableImage):
         side = read_side(dataset)
     try:
-        check_eligible(dataset)
+        check_picture(dataset)
+        viewable = True
+        check_purpose(dataset)
         _check_uids(dataset)
         view, side = read_view(dataset), read_side(dataset)
     except UnusableImage as error:
@@ -110,7 +138,9 @@ def describe(dataset: Dataset) -> ImageRecord:
         series_uid=text(dataset, "SeriesInstanceUID"),
         sop_uid=text(dataset, "SOPInstanceUID"),
         sop_class_uid=text(dataset, "SOPClassUID"),
+        modality=text(dataset, "Modality").upper(),
         accession=text(dataset, "AccessionNumber"),
+        scanner=text(dataset, "StationName") or text(dataset, "ManufacturerModelName"),
         study_date=read_date(dataset, "StudyDate"),
         acquired=_acquired(dataset),
         instance_number=max(numbers(dataset, "InstanceNumber"), default=0),
@@ -122,6 +152,8 @@ def describe(dataset: Dataset) -> ImageRecord:
         implant=text(dataset, "BreastImplantPresent").upper() == "YES",
         implant_displaced=IMPLANT_DISPLACED in modifiers,
         own=text(dataset, "Manufacturer") == MANUFACTURER and text(dataset, "Modality") != "MG",
+        viewable=viewable,
+        identity=identity,
         reason=reason,
     )
 
@@ -132,6 +164,16 @@ def read_date(dataset: Dataset, keyword: str) -> date | None:
         return date.fromisoformat(re.sub(r"[.-]", "", text(dataset, keyword)))
     except ValueError:
         return None
+
+
+def _identity(dataset: Dataset) -> dict[str, bytes]:
+    """To be called before the elements are read, while they still hold the sender's bytes."""
+    identity = {}
+    for keyword in IDENTITY:
+        if keyword in dataset:
+            raw = dataset.get_item(keyword).value
+            identity[keyword] = raw if isinstance(raw, bytes) else text(dataset, keyword).encode()
+    return identity
 
 
 def _patient(dataset: Dataset) -> Patient:
@@ -145,10 +187,15 @@ def _patient(dataset: Dataset) -> Patient:
     )
 
 
+def is_uid(value: str) -> bool:
+    """Leading zeros are not allowed either, but devices write them and archives take them."""
+    return len(value) <= 64 and re.fullmatch(r"[0-9]+(\.[0-9]+)*", value) is not None
+
+
 def _check_uids(dataset: Dataset) -> None:
     """A report has to cite these, and a PACS refuses a report with malformed ones."""
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID"):
-        if not re.fullmatch(r"[0-9.]{1,64}", text(dataset, keyword)):
+        if not is_uid(text(dataset, keyword)):
             raise UnusableImage(f"the {keyword} is missing or not a valid UID")
 
 

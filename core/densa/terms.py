@@ -45,3 +45,10 @@ class View(StrEnum):
 
 Slot = tuple[Side, View]
 SLOTS: tuple[Slot, ...] = tuple((side, view) for side in Side for view in View)
+
+
+class ReportFormat(StrEnum):
+    TID_1500 = "tid1500"
+    CAD_SR = "cad-sr"
+    CAD_SR_SRT = "cad-sr-srt"
+    SCORECARD = "scorecard"

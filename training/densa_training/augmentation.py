@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from densa_training.recipe import Augmentation
 from densa_worker.breast import disk
@@ -26,7 +27,7 @@ def _moved(crop: Crop, random: Generator) -> Crop:
         crop = np.ascontiguousarray(crop[::-1])
     matrix = cv2.getRotationMatrix2D((0, rows / 2), random.uniform(-8, 8), 1)
     stretch = random.uniform(0.9, 1.15, 2)
-    matrix *= stretch[:, None]
+    matrix = matrix * stretch[:, None]
     matrix[0, 2] -= random.uniform(0, 0.06) * columns
     matrix[1, 2] += (1 - stretch[1]) * rows / 2 + random.uniform(-0.04, 0.04) * rows
     size = columns, rows
@@ -45,7 +46,7 @@ def _reprocessed(crop: Crop, random: Generator) -> Crop:
     if random.random() < 0.3:  # an underexposed rim is lost to the mask
         mask = np.asarray(cv2.erode(mask, disk(int(random.uniform(0.01, 0.06) * rows))), np.uint8)
     inside, where = mask.astype(np.float32), mask > 0
-    picture = crop.astype(np.float32) / 255
+    picture: Picture = crop.astype(np.float32) / 255
     depth = np.asarray(cv2.distanceTransform(mask, cv2.DIST_L2, 3)) / rows
     if random.random() < 0.7:
         picture = _rim_lifted(picture, depth, where, random)
@@ -64,7 +65,9 @@ def _reprocessed(crop: Crop, random: Generator) -> Crop:
     return reprocessed
 
 
-def _rim_lifted(picture: Picture, depth: Picture, where: Crop, random: Generator) -> Picture:
+def _rim_lifted(
+    picture: Picture, depth: Picture, where: NDArray[np.bool_], random: Generator
+) -> Picture:
     """Even out the fall in brightness towards the skin."""
     reach = random.uniform(0.04, 0.14)
     rings = np.minimum(depth / reach * 16, 16)
@@ -77,7 +80,7 @@ def _rim_lifted(picture: Picture, depth: Picture, where: Crop, random: Generator
     return (picture + random.uniform(0.5, 1.05) * lift).astype(np.float32)
 
 
-def _regraded(picture: Picture, where: Crop, random: Generator) -> Picture:
+def _regraded(picture: Picture, where: NDArray[np.bool_], random: Generator) -> Picture:
     """A random window and gamma."""
     black, white = np.percentile(picture[where], (random.uniform(0, 3), random.uniform(98, 100)))
     black -= random.uniform(0, 0.6) * random.random() * (white - black)

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from densa.errors import DensaError
+from densa.model_card import Preprocessing
 from densa.terminal import print_table, progress_bar
 from densa.terms import CATEGORIES, SLOTS, Category, Slot
 from densa_training.cache import cached_crops
 from densa_training.datasets.samples import Found, LeftOut, Sample
-from densa_worker.model_card import Preprocessing
 
 BOTH_SIDES = "B"
 
@@ -21,6 +21,7 @@ class Case:
 
     source: str
     patient: str
+    exam: str
     laterality: str
     label: Category
     slots: tuple[Slot, ...]
@@ -91,7 +92,7 @@ def _assembled(
         slots = tuple(slot for slot in SLOTS if slot in chosen)
         label = max(label for _, label in labels)  # the denser breast decides an exam
         crops = tuple(chosen[slot][1] for slot in slots)
-        yield Case(first.source, first.patient, laterality, label, slots, crops)
+        yield Case(first.source, first.patient, first.exam, laterality, label, slots, crops)
 
 
 def _print_summary(corpus: Corpus) -> None:

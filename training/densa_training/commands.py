@@ -1,5 +1,7 @@
 """`densa train`, `densa evaluate` and `densa calibrate`."""
 
+import os
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -65,7 +67,7 @@ def train(
         Path | None, typer.Option(metavar="DIR", help="Pretrained weights, instead of the hub's.")
     ] = None,
     cache: Cache = None,
-    device: DeviceOption = "auto",
+    device: DeviceOption = None,
 ) -> None:
     """Cross-validate a recipe, then train a model on all the data. Repeat it to resume."""
     from densa_training import train as training
@@ -74,16 +76,14 @@ def train(
     from densa_training.model_folder import name_new_model
     from densa_training.recipe import load_recipe
     from densa_training.report import print_headlines
-    from densa_worker.devices import find_device, training_precision
 
     if folds == 1:
         raise typer.BadParameter("use 2 or more, or 0 for none", param_hint="--folds")
-    changes = [*(overrides or []), *([f"schedule.epochs={epochs}"] if epochs else [])]
-    chosen, where = load_recipe(recipe, changes), find_device(device)
+    chosen = load_recipe(recipe, overrides or [], epochs)
+    machine = Machine.best(device, backbone_dir)
     found = _read([*data, *(more or [])], cbis_split, reserve)
     name = name_new_model(out, name, Path(recipe).stem)
     corpus = build_corpus(found, chosen.preprocessing, chosen.network.views, cache)
-    machine = Machine(where, training_precision(where), backbone_dir)
     print_headlines(training.train(chosen, corpus, out, name, folds, seed, machine))
     print(f"Model: {out / 'model'}\nReport: {out / 'report.html'}")
 
@@ -96,14 +96,14 @@ def evaluate(
     out: Out = Path("evaluation"),
     cbis_split: CbisSplit = "test",
     cache: Cache = None,
-    device: DeviceOption = "auto",
+    device: DeviceOption = None,
 ) -> None:
     """Measure a model against labelled data."""
     from densa.errors import DensaError
+    from densa.model_card import CARD_FILE, find_model
     from densa_training import evaluate as evaluation
     from densa_training.report import print_headlines
     from densa_worker.model import Model
-    from densa_worker.model_card import CARD_FILE, find_model
 
     if (out / "model" / CARD_FILE).exists():
         raise DensaError(f"{out} holds a training run's report; choose another --out")
@@ -123,14 +123,14 @@ def calibrate(
     cbis_split: CbisSplit = "training",
     reserve: Reserve = False,
     cache: Cache = None,
-    device: DeviceOption = "auto",
+    device: DeviceOption = None,
 ) -> None:
     """Fit a model's category boundaries and confidence to your radiologists."""
+    from densa.model_card import find_model
     from densa_training import evaluate as evaluation
     from densa_training.model_folder import name_new_model
     from densa_training.report import print_headlines
     from densa_worker.model import Model
-    from densa_worker.model_card import find_model
 
     loaded = Model(find_model(model), device)
     found = _read([*data, *(more or [])], cbis_split, reserve)
@@ -138,3 +138,24 @@ def calibrate(
     corpus = evaluation.corpus_for(loaded, found, cache)
     print_headlines(evaluation.calibrate(loaded, corpus, out, name))
     print(f"Model: {out / 'model'}\nReport: {out / 'report.html'}")
+
+
+@app.command(hidden=True)
+def run_job(folder: Path) -> None:
+    """Run the retraining job in a folder, until standard input closes."""
+    from densa.logs import describe_fault
+    from densa.retraining import ERROR_FILE, yield_to_clinical_work
+
+    def leave_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+    yield_to_clinical_work()
+    from densa_training import job
+
+    try:
+        job.run_job(folder)
+    except Exception as error:
+        (folder / ERROR_FILE).write_text(describe_fault(error))
+        raise typer.Exit(1) from None

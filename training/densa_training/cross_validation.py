@@ -9,6 +9,8 @@ import numpy as np
 from rich.progress import Progress
 
 from densa.files import write_atomically
+from densa.model_card import Calibration
+from densa.retraining import PROGRESS_FILE
 from densa.terms import Frozen
 from densa_training.calibration import fit_calibration
 from densa_training.cases import Case
@@ -16,10 +18,7 @@ from densa_training.folds import Fold, Indices
 from densa_training.loop import Epoch, Fit, Machine
 from densa_training.metrics import Prediction
 from densa_training.recipe import Recipe
-from densa_worker.model_card import Calibration
 from densa_worker.network import DensityNetwork
-
-PROGRESS_FILE = "progress.json"
 
 
 class FoldResult(Frozen):
@@ -64,10 +63,8 @@ class Run:
 
         checkpoint = self.checkpoints / f"{number}.safetensors"
         network = fit.run(self.pick(fold.validation), epochs or most, checkpoint, show)
-        validation, held_out = (
-            fit.logits(self.pick(part)).tolist() if len(part) else []
-            for part in (fold.validation, fold.held_out)
-        )
+        validation = fit.logits(self.pick(fold.validation)).tolist()
+        held_out = fit.logits(self.pick(fold.held_out)).tolist()
         result = FoldResult(
             history=fit.history, validation_logits=validation, held_out_logits=held_out
         )
@@ -112,4 +109,4 @@ class Run:
                 line += f", validation loss {loss:.3f}"
             if left:
                 line += f", at most {left / 60:.0f} min left"
-            self.bar.console.print(line, highlight=False)
+            self.bar.console.print(line, highlight=False, soft_wrap=True)

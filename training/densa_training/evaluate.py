@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from densa.errors import DensaError
+from densa.model_card import WEIGHTS_FILE
 from densa.terminal import progress_bar
 from densa_training.calibration import fit_calibration
 from densa_training.cases import Case, Corpus, build_corpus
@@ -18,7 +19,6 @@ from densa_training.model_folder import headline, write_model
 from densa_training.provenance import patient_digests, seen_by
 from densa_training.report import write_results
 from densa_worker.model import Model
-from densa_worker.model_card import WEIGHTS_FILE
 
 MIN_CALIBRATION_PATIENTS = 20
 _CALIBRATION_FOLDS = 5

@@ -39,7 +39,8 @@ def patient_groups(cases: Sequence[Case]) -> Indices:
     prints = np.stack([_fingerprint(np.load(crop)) for case in cases for crop in case.crops])
     pairs = np.concatenate(
         [
-            np.argwhere(prints[start : start + 512] @ prints.T > SAME_PICTURE) + np.array([start, 0])
+            np.argwhere(prints[start : start + 512] @ prints.T > SAME_PICTURE)
+            + np.array([start, 0])
             for start in range(0, len(prints), 512)
         ]
     )
@@ -76,7 +77,9 @@ def make_folds(
     return folds
 
 
-def _split(labels: Indices, groups: Indices, parts: int, seed: int) -> list[tuple[Indices, Indices]]:
+def _split(
+    labels: Indices, groups: Indices, parts: int, seed: int
+) -> list[tuple[Indices, Indices]]:
     # Stratifying needs some class with a case for every part.
     strata = labels if np.bincount(labels).max() >= parts else np.zeros_like(labels)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # a rare class

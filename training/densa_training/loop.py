@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from densa_training.cases import Case
 from densa_training.checkpoint import Tensors, load_checkpoint, save_checkpoint
 from densa_training.losses import make_criterion
 from densa_training.recipe import Recipe, Schedule
+from densa_worker.devices import find_device, training_precision
 from densa_worker.network import DensityNetwork
 
 
@@ -38,6 +40,11 @@ class Machine:
     device: torch.device
     precision: torch.dtype
     backbone_dir: Path | None = None
+
+    @classmethod
+    def best(cls, device: str | None, backbone_dir: Path | None = None) -> Self:
+        found = find_device(device)
+        return cls(found, training_precision(found), backbone_dir)
 
     def autocast(self) -> torch.autocast:
         mixed = self.precision != torch.float32
@@ -148,9 +155,13 @@ class Fit:
     def _average(self, step: int) -> None:
         """A moving average over about the last fifth of the steps so far."""
         weight = 5 / (step + 5)
-        pairs = zip(self.result.state_dict().values(), self.network.state_dict().values(), strict=True)
+        pairs = zip(
+            self.result.state_dict().values(), self.network.state_dict().values(), strict=True
+        )
         for average, current in pairs:
-            average.lerp_(current, weight) if average.is_floating_point() else average.copy_(current)
+            average.lerp_(current, weight) if average.is_floating_point() else average.copy_(
+                current
+            )
 
     @torch.no_grad()
     def logits(self, cases: Sequence[Case]) -> NDArray[np.float32]:
@@ -164,8 +175,10 @@ class Fit:
             rows = [self.result(x.to(device)).cpu() for x, _ in readings.loader(batches, device)]
         owners = [number for number, *_ in readings.items]
         sums = np.zeros((len(cases), len(CATEGORIES)), np.float32)
-        np.add.at(sums, owners, torch.cat(rows).numpy())
-        return sums / np.bincount(owners).astype(np.float32)[:, None]
+        if rows:
+            np.add.at(sums, owners, torch.cat(rows).numpy())
+            sums /= np.bincount(owners)[:, None]
+        return sums
 
     def _validated(self, epoch: Epoch, validation: Sequence[Case]) -> Epoch:
         logits = torch.from_numpy(self.logits(validation))

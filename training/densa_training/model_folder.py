@@ -8,7 +8,7 @@ from typing import Any
 
 from densa.errors import DensaError
 from densa.files import write_atomically
-from densa_worker.model_card import CARD_FILE, NAME_PATTERN, WEIGHTS_FILE, ModelCard
+from densa.model_card import CARD_FILE, NAME_PATTERN, WEIGHTS_FILE, ModelCard
 
 
 def name_new_model(out: Path, name: str | None, stem: str) -> str:

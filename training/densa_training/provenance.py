@@ -3,9 +3,9 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 
+from densa.model_card import ModelCard
 from densa_training.cases import Case
 from densa_training.datasets.samples import Found, LeftOut, Sample
-from densa_worker.model_card import ModelCard
 
 RESERVED_SHARE = 0.2
 

@@ -2,15 +2,15 @@
 
 import tomllib
 from collections.abc import Sequence
-from importlib.resources import files
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 
+from densa.bundled import bundled_recipes
 from densa.errors import DensaError, explain
+from densa.model_card import Architecture, Preprocessing
 from densa.terms import Frozen
-from densa_worker.model_card import Architecture, Preprocessing
 
 
 class Augmentation(Frozen):
@@ -46,19 +46,16 @@ class Recipe(Frozen):
     schedule: Schedule
 
 
-def bundled_recipes() -> dict[str, Path]:
-    folder = Path(str(files("densa_config"))) / "recipes"
-    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
-
-
-def load_recipe(name: str, overrides: Sequence[str] = ()) -> Recipe:
+def load_recipe(name: str, overrides: Sequence[str] = (), epochs: int | None = None) -> Recipe:
     """`overrides` read `section.key=value`."""
     path = bundled_recipes().get(name, Path(name))
     if not path.is_file():
-        raise DensaError(f"recipe {name} is neither a file nor one of: {', '.join(bundled_recipes())}")
+        raise DensaError(
+            f"recipe {name} is neither a file nor one of: {', '.join(bundled_recipes())}"
+        )
     try:
         content = tomllib.loads(path.read_text("utf-8-sig"))
-        for override in overrides:
+        for override in [*overrides, *([f"schedule.epochs={epochs}"] if epochs else [])]:
             key, equals, value = override.partition("=")
             section, dot, option = key.strip().partition(".")
             if not (equals and dot):

@@ -11,9 +11,11 @@ import numpy as np
 from safetensors.torch import save
 
 from densa.errors import DensaError
+from densa.model_card import ModelCard, Training
+from densa.retraining import PROGRESS_FILE
 from densa.terminal import progress_bar
 from densa_training.cases import Corpus
-from densa_training.cross_validation import PROGRESS_FILE, Run
+from densa_training.cross_validation import Run
 from densa_training.folds import Fold, make_folds, patient_groups
 from densa_training.loop import Machine, best_epoch
 from densa_training.metrics import Prediction
@@ -21,7 +23,6 @@ from densa_training.model_folder import headline, write_model
 from densa_training.provenance import patient_digests
 from densa_training.recipe import Recipe
 from densa_training.report import write_results
-from densa_worker.model_card import ModelCard, Training
 from densa_worker.network import DensityNetwork
 
 

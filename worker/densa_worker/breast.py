@@ -108,7 +108,7 @@ def _breast_region(bright: Mask) -> Mask:
     # Dark fat opens holes and bays: close the small ones, then fill what is enclosed.
     core = _largest(_opened(_filled(_closed(bright, rows // 60)), rows // 12))
     # The wide opening took labels and film borders away, and the nipple and corners with them.
-    near = cv2.dilate(core, disk(rows // 30))
+    near = np.asarray(cv2.dilate(core, disk(rows // 30)), np.uint8)
     mask = _largest(_opened(_closed(bright, rows // 60) & near, rows // 50) | core)
     return _filled(_closed(mask, rows // 12))
 

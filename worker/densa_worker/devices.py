@@ -5,9 +5,9 @@ import torch
 from densa.errors import DensaError
 
 
-def find_device(name: str) -> torch.device:
+def find_device(name: str | None) -> torch.device:
     """`name` is auto, cpu, cuda or cuda:N."""
-    if name == "auto":
+    if name is None or name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     kind, _, index = name.partition(":")
     if name != "cpu" and (kind != "cuda" or not (index or "0").isdigit()):

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file
 
 from densa.errors import DensaError
+from densa.model_card import WEIGHTS_FILE, read_card
 from densa.terms import Slot
 from densa_worker.devices import find_device, inference_precision
-from densa_worker.model_card import WEIGHTS_FILE, read_card
 from densa_worker.network import DensityNetwork
 from densa_worker.preprocessing import Crop, network_input
 
@@ -21,7 +21,7 @@ Features = NDArray[np.float32]
 
 class Model:
     def __init__(
-        self, folder: Path, device: str = "auto", precision: torch.dtype | None = None
+        self, folder: Path, device: str | None = None, precision: torch.dtype | None = None
     ) -> None:
         self.folder, self.card = folder, read_card(folder)
         self.device = find_device(device)

@@ -6,8 +6,8 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from densa.model_card import Architecture
 from densa.terms import CATEGORIES
-from densa_worker.model_card import Architecture
 
 
 class OrdinalHead(nn.Module):

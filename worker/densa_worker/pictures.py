@@ -1,6 +1,7 @@
 """From a file to a small picture as a viewer would show it: 0 is black, 1 is white."""
 
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,7 +13,8 @@ from densa.errors import UnusableImage
 from densa_worker.decoding import Stored, decode
 from densa_worker.greyscale import display_table, lowest_stored
 
-Picture = NDArray[np.float32]
+Picture = NDArray[Any]
+"""Of float32. NumPy's and OpenCV's types do not keep that through arithmetic."""
 WORKING_SIZE = 1400
 
 

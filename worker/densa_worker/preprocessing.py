@@ -4,10 +4,10 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from densa.model_card import Enhancement, Preprocessing
 from densa.terms import View
 from densa_worker.breast import Breast, find_breast, resized
 from densa_worker.gradability import check_gradable
-from densa_worker.model_card import Enhancement, Preprocessing
 from densa_worker.pectoral import without_pectoral
 from densa_worker.pictures import Picture
 
@@ -35,7 +35,7 @@ def _cropped(breast: Breast, settings: Preprocessing, remove_pectoral: bool) -> 
     mask = (resized(breast.mask.astype(np.float32), *picture.shape) > 0.5).astype(np.uint8)
     if remove_pectoral:
         mask = without_pectoral(picture, mask)
-    white = np.percentile(picture[mask > 0], 99.8)
+    white = float(np.percentile(picture[mask > 0], 99.8))
     levels = np.clip((picture - breast.air) / max(white - breast.air, 1e-6), 0, 1)
     crop: Crop = (1.5 + 254 * levels).astype(np.uint8) * mask
     return crop
@@ -57,7 +57,7 @@ def network_input(crop: Crop, enhancement: Enhancement) -> NDArray[np.float32]:
         colour = cv2.applyColorMap(crop, cv2.COLORMAP_MAGMA)[..., ::-1]
     else:
         colour = np.dstack([grey] * 3)
-    return (colour.astype(np.float32) / 255 - _IMAGENET_MEAN) / _IMAGENET_STD
+    return np.asarray((colour.astype(np.float32) / 255 - _IMAGENET_MEAN) / _IMAGENET_STD)
 
 
 def blur_within(picture: Picture, inside: Picture, sigma: float) -> Picture:
@@ -72,10 +72,14 @@ def blur_within(picture: Picture, inside: Picture, sigma: float) -> Picture:
 def _standardised(crop: Crop) -> NDArray[np.float32]:
     """Brightness, brightness without its slow trend, and fine detail; each of unit variance.
 
-    Vendors differ most in how they weigh these scales against each other.
+    Vendors differ most in how they weigh these scales against each other. Their gamma is undone
+    first, by the power that brings the tissue's mean log brightness to that of mid-grey.
     """
-    picture, inside = crop.astype(np.float32), (crop > 0).astype(np.float32)
+    inside = (crop > 0).astype(np.float32)
     core = cv2.erode(inside, np.ones((9, 9), np.uint8)).astype(np.uint8)
+    logarithms = np.log(np.maximum(np.arange(256, dtype=np.float32) - 1, 0.5) / 254)
+    power = np.log(0.5) / min(cv2.mean(logarithms[crop], core)[0], -0.05)
+    picture = (255 * np.exp(logarithms * np.float32(power)))[crop]
     channels = []
     for sigma in (None, crop.shape[0] / 10, crop.shape[0] / 50):
         channel = picture - blur_within(picture, inside, sigma) if sigma else picture

@@ -1,0 +1,1 @@
+"""The DICOM objects that carry an assessment back to the PACS."""

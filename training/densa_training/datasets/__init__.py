@@ -5,7 +5,7 @@ from pathlib import Path
 
 from densa.errors import DensaError
 from densa.files import files_under
-from densa.tables import SUFFIXES, MissingColumns, Row
+from densa.tables import SUFFIXES, MissingColumns, Row, read_density_table
 from densa_training.datasets import cbis, ddsm, inbreast, site
 from densa_training.datasets.samples import Found
 
@@ -41,7 +41,7 @@ def _site_data(folder: Path, tables: Sequence[Path]) -> list[Found]:
             found += site.read_manifest(table, folder.name)
         except MissingColumns as as_manifest:
             try:
-                studies += site.read_ris_table(table)
+                studies += read_density_table(table)
             except MissingColumns as as_export:
                 complaints.append(f" As a manifest, {as_manifest}. As a RIS export, {as_export}.")
     if studies:

@@ -12,9 +12,7 @@ from densa_training.datasets.samples import Found, LeftOut, labelled
 SOURCE = "cbis-ddsm"
 _TABLE = re.compile(r"(mass|calc)_case_description_(train|test)_set.*\.csv", re.IGNORECASE)
 # A number at the end marks a lesion's crop and mask.
-_SUBJECT = re.compile(
-    r"(Mass|Calc)-(Training|Test)_(P_\d+)_(LEFT|RIGHT)_(CC|MLO)(_\d+)?(?:\.dcm)?"
-)
+_SUBJECT = re.compile(r"(Mass|Calc)-(Training|Test)_(P_\d+)_(LEFT|RIGHT)_(CC|MLO)(_\d+)?(?:\.dcm)?")
 _COLUMNS = {
     "patient": ["patient_id"],
     "density": DENSITY,

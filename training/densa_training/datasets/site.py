@@ -46,10 +46,6 @@ def _listed(row: Row, table: Path, source: str) -> Found:
     )
 
 
-def read_ris_table(table: Path) -> list[Row]:
-    return read_table(table, {"accession": ACCESSION, "density": DENSITY})
-
-
 def read_studies(rows: Sequence[Row], files: Sequence[Path], source: str) -> Iterator[Found]:
     """The views that the node would choose, labelled through their accession number."""
     densities = defaultdict(set)

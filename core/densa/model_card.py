@@ -1,4 +1,4 @@
-"""A model folder's `model.json`: everything about a model but its weights. No torch here."""
+"""A model folder's `model.json`: everything about a model but its weights."""
 
 import hashlib
 from enum import StrEnum
@@ -9,12 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, PositiveInt, ValidationError, model_validator
 
+from densa.bundled import bundled_models
 from densa.errors import DensaError, explain
+from densa.job import ModelRef
 from densa.terms import Frozen, Slot, View
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
-BUNDLED = Path(__file__).with_name("models")
 DEFAULT = "default-1"
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,47}$"
 
@@ -101,10 +102,6 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def bundled_models() -> dict[str, Path]:
-    return {card.parent.name: card.parent for card in sorted(BUNDLED.glob(f"*/{CARD_FILE}"))}
-
-
 def find_model(name: str | None) -> Path:
     """The folder of a bundled model, a model folder, or the model in a training run's folder."""
     name = DEFAULT if name in (None, "default") else str(name)
@@ -127,3 +124,8 @@ def read_card(folder: Path) -> ModelCard:
     if not weights.is_file() or sha256_of(weights) != card.weights_sha256:
         raise DensaError(f"{weights} is missing, or is not the trained file that its card names")
     return card
+
+
+def model_ref(folder: Path) -> ModelRef:
+    card = read_card(folder)
+    return ModelRef(name=card.name, digest=card.digest, folder=folder)

@@ -1,0 +1,44 @@
+"""Build the reports that a job asks for, all from one assessment."""
+
+from collections.abc import Callable
+from io import BytesIO
+
+from pydicom.dataset import Dataset
+
+from densa.assessment import Assessment
+from densa.job import IssuedReport, Report, StudyJob
+from densa.reports import cad_sr, scorecard, tid1500
+from densa.reports.header import Subject, complete_header
+from densa.terms import ReportFormat
+
+_BUILDERS: dict[ReportFormat, Callable[[Subject], Dataset]] = {
+    ReportFormat.TID_1500: tid1500.build,
+    ReportFormat.CAD_SR: lambda subject: cad_sr.build(subject, legacy_codes=False),
+    ReportFormat.CAD_SR_SRT: lambda subject: cad_sr.build(subject, legacy_codes=True),
+    ReportFormat.SCORECARD: scorecard.build,
+}
+
+
+def build_reports(assessment: Assessment, study: StudyJob) -> list[Report]:
+    """The reports that the job asks for. Only a mammography study gets any."""
+    images = [i for i in study.images if i.record.modality == "MG" and i.record.is_citable]
+    if not images:
+        return []
+    images.sort(key=lambda image: image.record.sop_uid)
+    predecessors = {report.format: report for report in study.predecessors}
+    reports = []
+    for form in sorted(study.formats if assessment.category else study.formats_without_category):
+        subject = Subject(assessment, images, form, predecessors.get(form))
+        dataset, content = _BUILDERS[form](subject), BytesIO()
+        complete_header(dataset, subject)
+        dataset.save_as(content, enforce_file_format=True)
+        issued = IssuedReport(
+            format=form,
+            study_uid=dataset.StudyInstanceUID,
+            series_uid=dataset.SeriesInstanceUID,
+            sop_uid=dataset.SOPInstanceUID,
+            sop_class_uid=dataset.SOPClassUID,
+            number=dataset.InstanceNumber,
+        )
+        reports.append(Report(issued=issued, content=content.getvalue()))
+    return reports

@@ -1,0 +1,94 @@
+"""The default report: a Comprehensive SR after TID 1500, Measurement Report."""
+
+from collections.abc import Sequence
+
+from highdicom import sr
+from pydicom.dataset import Dataset
+from pydicom.sr.coding import Code
+from pydicom.uid import ComprehensiveSRStorage, generate_uid
+
+from densa.assessment import Grade, deciding
+from densa.record import ImageRecord
+from densa.reports import wording
+from densa.reports.header import Subject
+from densa.terms import CATEGORIES, Side
+
+_DEVICE_UID = "2.25.190422386143516349162470573204818237551"
+_TITLE = Code("126000", "DCM", "Imaging Measurement Report")
+_BREAST = Code("76752008", "SCT", "Breast")
+_LATERALITIES = {
+    Side.RIGHT: Code("24028007", "SCT", "Right"),
+    Side.LEFT: Code("7771000", "SCT", "Left"),
+    None: Code("51440002", "SCT", "Bilateral"),
+}
+_PERCENT = Code("%", "UCUM", "%")
+
+
+def _coded(term: wording.Term) -> Code:
+    return Code(term.sct, "SCT", term.meaning)
+
+
+def _private(value: str, meaning: str) -> Code:
+    return Code(value, wording.PRIVATE_SCHEME, meaning)
+
+
+def build(subject: Subject) -> Dataset:
+    assessment, breasts = subject.assessment, subject.assessment.breasts
+    whole = deciding(breasts) if breasts else None
+    extent = next(iter(breasts)) if len(breasts) == 1 else None
+    groups = [_group("Study", whole, extent, subject.cited)]
+    for side, breast in breasts.items():
+        images = [record for record in subject.cited if record.side is side]
+        groups.append(_group(wording.BREASTS[side].meaning, breast, side, images))
+    device = sr.DeviceObserverIdentifyingAttributes(
+        uid=_DEVICE_UID, name=wording.ALGORITHM, model_name=wording.model_version(assessment)
+    )
+    root = sr.MeasurementReport(
+        sr.ObservationContext(
+            None, sr.ObserverContext(sr.CodedConcept("121007", "DCM", "Device"), device)
+        ),
+        Code("363679005", "SCT", "Imaging procedure"),
+        groups,
+        title=_TITLE,
+    )[0]
+    # The template is extensible. The result in words goes first, where a reader looks.
+    first, *rest = wording.summary(assessment, subject.predecessor is not None)
+    for name, words in (
+        (Code("121077", "DCM", "Conclusion"), first),
+        (Code("121106", "DCM", "Comment"), "\r\n".join(rest)),
+    ):
+        text = sr.TextContentItem(name, words, sr.RelationshipTypeValues.CONTAINS)
+        root.ContentSequence.insert(len(root.ContentSequence) - 1, text)
+    report = Dataset(root)
+    report.SOPClassUID = ComprehensiveSRStorage
+    return report
+
+
+def _group(
+    name: str, grade: Grade | None, side: Side | None, images: Sequence[ImageRecord]
+) -> sr.MeasurementsAndQualitativeEvaluations:
+    composition = _coded(wording.BREAST_COMPOSITION)
+    measurements, evaluations = [], []
+    if grade:
+        category = _coded(wording.COMPOSITIONS[grade.category])
+        evaluations.append(sr.QualitativeEvaluation(composition, category))
+        score = _private("SCORE", "Density score, 1 (a) to 4 (d)")
+        measurements.append(sr.Measurement(score, grade.score, Code("{1:4}", "UCUM", "range: 1:4")))
+        for letter, probability in zip(CATEGORIES, grade.probabilities, strict=True):
+            chance = _private(f"P-{letter.upper()}", f"Probability of category {letter}")
+            measurements.append(sr.Measurement(chance, round(100 * probability, 1), _PERCENT))
+        if grade.borderline:
+            rival = _private(f"NEAR-{grade.borderline.upper()}", f"Category {grade.borderline}")
+            mark = _private("BORDERLINE", "Borderline with")
+            evaluations.append(sr.QualitativeEvaluation(mark, rival))
+    return sr.MeasurementsAndQualitativeEvaluations(
+        sr.TrackingIdentifier(generate_uid(None), name),
+        finding_type=composition,
+        finding_sites=[sr.FindingSite(_BREAST, _LATERALITIES[side])],
+        measurements=measurements,
+        qualitative_evaluations=evaluations,
+        source_images=[
+            sr.SourceImageForMeasurementGroup(image.sop_class_uid, image.sop_uid)
+            for image in images
+        ],
+    )

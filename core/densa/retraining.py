@@ -1,0 +1,132 @@
+"""A retraining job: what is ordered, what comes back, and the low-priority process between.
+
+A job lives in one folder. `order.json` says what to do, `site/` holds the site's labelled images,
+`active/` the model in service, and `out/` the results and the checkpoints to resume from.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, computed_field
+
+from densa.terms import Frozen
+
+CALIBRATE, COMPARE = "calibrate", "compare"
+ORDER_FILE, LOG_FILE, ERROR_FILE = "order.json", "log.txt", "error.txt"
+PROGRESS_FILE, COMPARISON_FILE = "progress.json", "comparison.json"
+RESULT_FILES = (
+    "model/model.safetensors",
+    "model/model.json",
+    "report.html",
+    "metrics.json",
+    "predictions.csv",
+    "left-out.csv",
+    COMPARISON_FILE,
+)
+MIN_COMPARED_PATIENTS = 10
+
+
+class JobRequest(Frozen):
+    method: str = Field(description="`calibrate`, `compare`, or a bundled recipe's name.")
+    site_labels: bool = Field(False, description="Use the studies labelled on this node.")
+    data: tuple[str, ...] = Field((), description="Names from the `training_data` setting.")
+    candidate: str | None = Field(None, description="The model to `compare` with the active one.")
+    folds: int = Field(5, ge=0, le=10)
+    epochs: int | None = Field(None, ge=1, le=1000)
+    settings: tuple[str, ...] = Field((), description="Recipe changes, as `section.key=value`.")
+
+
+class Order(Frozen):
+    id: int
+    name: str
+    request: JobRequest
+    folders: dict[str, Path]
+    backbone_dir: Path | None
+    device: str
+    files: tuple[str, ...]
+    """The inputs in the job's folder, for a worker elsewhere to fetch."""
+
+
+class Status(Frozen):
+    """A worker's word on a job. It has ended if `done` or `error` is set."""
+
+    worker: str
+    progress: dict[str, Any] = {}
+    done: bool = False
+    error: str | None = None
+
+
+class Standing(Frozen):
+    name: str
+    digest: str
+    accuracy: float | None = None
+    kappa_linear: float | None = None
+    dense_accuracy: float | None = None
+
+
+class Comparison(Frozen):
+    """Two models on the same patients, whom neither was trained on."""
+
+    model_config = {"extra": "ignore"}  # its own JSON holds the computed field
+
+    candidate: Standing
+    active: Standing
+    patients: int
+    cases: int
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def objection(self) -> str | None:
+        """Why the candidate should not be promoted, if there is a reason."""
+        new, old = self.candidate.kappa_linear, self.active.kappa_linear
+        if self.patients < MIN_COMPARED_PATIENTS or new is None or old is None:
+            return (
+                f"a comparison needs {MIN_COMPARED_PATIENTS} patients of mixed categories whom "
+                f"neither model has seen, and had {self.patients}"
+            )
+        return f"it is worse (linear kappa {new:.3f} against {old:.3f})" if new < old else None
+
+
+def supervise(folder: Path, worker: str, carry_on: Callable[[Status], bool]) -> Status | None:
+    """Run the job in `folder`, telling `carry_on` of its progress. None if that said to stop."""
+    (folder / ERROR_FILE).unlink(missing_ok=True)
+    command = [sys.executable, "-P", "-m", "densa", "run-job", str(folder)]
+    # The job ends itself when its standard input closes, so it cannot outlive this process.
+    with (
+        (folder / LOG_FILE).open("ab") as log,
+        subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=log, stderr=log, process_group=0
+        ) as process,
+    ):
+        try:
+            while process.poll() is None:
+                if not carry_on(Status(worker=worker, progress=_progress(folder))):
+                    return None
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(1)
+        finally:
+            process.kill()
+    if process.returncode == 0:
+        return Status(worker=worker, done=True)
+    if (folder / ERROR_FILE).exists():
+        return Status(worker=worker, error=(folder / ERROR_FILE).read_text())
+    return Status(worker=worker, error=f"the job's process ended with status {process.returncode}")
+
+
+def yield_to_clinical_work() -> None:
+    os.nice(19)
+    if hasattr(os, "SCHED_IDLE"):
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+
+
+def _progress(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / "out" / PROGRESS_FILE).read_bytes()))
+    except FileNotFoundError:
+        return {}

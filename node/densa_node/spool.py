@@ -1,0 +1,116 @@
+"""Received bytes on disk, under names of our own making.
+
+A file in `incoming/` marks one whose fate the ledger decides: it is linked into `spool/` before
+its row is written, and unlinked from `incoming/` after. Start-up settles what a crash left there.
+"""
+
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from densa.errors import DensaError
+from densa.files import sync_folder
+from densa.settings import Settings
+
+OUT_OF_RESOURCES = 0xA700
+CANNOT_UNDERSTAND = 0xC000
+PROCESSING_FAILURE = 0x0110
+_CHECK_BYTES = 4 * 2**20
+
+
+class Refused(DensaError):
+    """The object was not stored, and its sender must be told."""
+
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Spool:
+    def __init__(self, settings: Settings) -> None:
+        self.folder, self.incoming = settings.data_dir / "spool", settings.data_dir / "incoming"
+        self.reserve, self.max_mb = settings.disk_reserve_mb * 2**20, settings.max_object_mb
+        for folder in (self.folder, self.incoming):
+            folder.mkdir(mode=0o700, exist_ok=True)
+
+    def path(self, name: str) -> Path:
+        return self.folder / name
+
+    def has_room(self) -> bool:
+        return shutil.disk_usage(self.folder).free > self.reserve
+
+    def doubt(self, names: Iterable[str]) -> None:
+        """Mark files whose rows are about to let go of them."""
+        for name in names:
+            (self.incoming / name).touch()
+
+    def settle(self, names: Iterable[str], wanted: Callable[[str], bool]) -> None:
+        for name in names:
+            if not wanted(name):
+                self.path(name).unlink(missing_ok=True)
+            (self.incoming / name).unlink(missing_ok=True)
+
+
+class Incoming:
+    """One object on its way in. After a refusal the rest of it is read and dropped."""
+
+    def __init__(self, spool: Spool) -> None:
+        self.spool, self.name = spool, f"{secrets.token_hex(16)}.dcm"
+        self.path = spool.incoming / self.name
+        self._file: BinaryIO | None = None
+        self._refusal: Refused | None = None
+        self._size = self._checked = 0
+
+    def write(self, data: bytes | memoryview) -> None:
+        if self._refusal:
+            return
+        self._size += len(data)
+        try:
+            if self._size > self.spool.max_mb * 2**20:
+                raise Refused(OUT_OF_RESOURCES, f"larger than the limit of {self.spool.max_mb} MB")
+            if not self._file or self._size - self._checked > _CHECK_BYTES:
+                self._pace()
+            assert self._file
+            self._file.write(data)
+        except OSError as error:
+            self._refuse(Refused(OUT_OF_RESOURCES, f"cannot write to disk: {error.strerror}"))
+        except Refused as refusal:
+            self._refuse(refusal)
+
+    def complete(self) -> Path:
+        """The file with everything that was written, to be read but not yet durable."""
+        if self._refusal:
+            raise self._refusal
+        if not self._file:
+            raise Refused(CANNOT_UNDERSTAND, "the object is empty")
+        self._file.flush()
+        return self.path
+
+    def make_durable(self) -> None:
+        assert self._file
+        os.fsync(self._file.fileno())
+        self.spool.path(self.name).hardlink_to(self.path)
+        sync_folder(self.spool.folder)
+
+    def close(self, keep: bool = False) -> None:
+        """Only the first call counts."""
+        if file := self._file:
+            self._file = None
+            self._refusal = self._refusal or Refused(PROCESSING_FAILURE, "the transfer has ended")
+            with suppress(OSError):
+                file.close()
+            self.spool.settle([self.name], lambda _: keep)
+
+    def _pace(self) -> None:
+        if not self.spool.has_room():
+            raise Refused(OUT_OF_RESOURCES, "the node's disk is nearly full")
+        self._file = self._file or self.path.open("xb")
+        self._checked = self._size
+
+    def _refuse(self, refusal: Refused) -> None:
+        self._refusal = refusal
+        self.close()

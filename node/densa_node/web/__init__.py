@@ -1,0 +1,1 @@
+"""The HTTP side: DICOMweb, the admin API, and the routes that workers use."""

@@ -1,0 +1,210 @@
+"""The admin API. The console's buttons call these same routes."""
+
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Form, Query, Request, Response, UploadFile
+from fastapi import Path as InPath
+from fastapi.responses import FileResponse, StreamingResponse
+from starlette.concurrency import run_in_threadpool
+
+from densa.errors import DensaError
+from densa.retraining import JobRequest
+from densa.settings import CONSOLE_SENDER
+from densa.tables import SUFFIXES
+from densa.terms import Category
+from densa_node import labels, overview, studies
+from densa_node.accounts import audit_trail
+from densa_node.ledger import NotFound
+from densa_node.sending import echo
+from densa_node.web.gate import Actor, TheNode
+from densa_node.web.multipart import receive_parts
+
+router = APIRouter()
+
+Json = dict[str, Any]
+Id = Annotated[int, InPath(ge=1, lt=2**63)]
+OptionalId = Annotated[int | None, Query(ge=1, lt=2**63)]
+Wanted = Annotated[studies.Search, Query()]
+
+
+def _download(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}"'}
+
+
+@router.get("/overview")
+def get_overview(node: TheNode) -> Json:
+    """Queue, workers, destinations, disk, latency, and the a-d mix per scanner and month."""
+    return overview.overview(node) | {"mix": overview.category_mix(node.store)}
+
+
+@router.post("/echo")
+def echo_destination(name: Annotated[str, Body(embed=True)], node: TheNode) -> Json:
+    """Try a destination. If it answers, its waiting reports are tried again without a pause."""
+    if not (courier := node.couriers.get(name)):
+        raise NotFound("there is no destination of that name")
+    echo(courier.destination, node.settings)
+    courier.retry_now()
+    return {"message": f"{name} answers."}
+
+
+@router.get("/studies")
+def list_studies(wanted: Wanted, node: TheNode) -> list[Json]:
+    """Search the ledger."""
+    return studies.search(node.store, wanted)
+
+
+@router.get("/studies.csv")
+def export_studies(wanted: Wanted, node: TheNode, actor: Actor) -> Response:
+    """Every match of the same search, as CSV."""
+    lines = studies.export_csv(node.store, wanted, actor)
+    return StreamingResponse(lines, media_type="text/csv", headers=_download("studies.csv"))
+
+
+@router.get("/studies/{study_id}")
+def get_study(study_id: Id, node: TheNode, actor: Actor) -> Json:
+    """Result, images, reports, deliveries and timeline."""
+    return studies.view(node.store, study_id, actor)
+
+
+@router.get("/studies/{study_id}/images/{image_id}/thumbnail")
+def get_thumbnail(study_id: Id, image_id: Id, node: TheNode) -> Response:
+    """A small JPEG."""
+    return Response(studies.thumbnail(node.store, study_id, image_id), media_type="image/jpeg")
+
+
+@router.get("/studies/{study_id}/report")
+def get_report(study_id: Id, node: TheNode, actor: Actor, report_id: OptionalId = None) -> Response:
+    """The current report as a DICOM file, or the one with `report_id`."""
+    uid, content = studies.report_file(node.store, study_id, report_id, actor)
+    return Response(content, media_type="application/dicom", headers=_download(f"{uid}.dcm"))
+
+
+@router.post("/studies/{study_id}/process", status_code=204)
+def process_now(study_id: Id, node: TheNode, actor: Actor) -> None:
+    """Stop waiting for more images."""
+    studies.process_now(node.store, study_id, actor)
+
+
+@router.post("/studies/{study_id}/reprocess", status_code=204)
+def reprocess(study_id: Id, node: TheNode, actor: Actor) -> None:
+    """Assess it again with the active model."""
+    studies.reprocess(node.store, study_id, actor)
+
+
+@router.post("/studies/{study_id}/resend", status_code=204)
+def resend(study_id: Id, node: TheNode, actor: Actor) -> None:
+    """Send its current reports again."""
+    studies.resend(node.store, study_id, actor)
+
+
+@router.delete("/studies/{study_id}", status_code=204)
+def delete_study(study_id: Id, node: TheNode, actor: Actor) -> None:
+    """Remove it from the node, with its images and reports."""
+    studies.delete(node.store, study_id, actor)
+
+
+@router.put("/studies/{study_id}/label", status_code=204)
+def set_label(
+    study_id: Id,
+    node: TheNode,
+    actor: Actor,
+    label: Annotated[Category | None, Body()] = None,
+    keep: Annotated[bool, Body()] = False,
+) -> None:
+    """Record the radiologist's category, and whether to keep the images for training."""
+    labels.set_label(node.store, study_id, label, keep, actor)
+
+
+@router.post("/uploads")
+async def upload(request: Request, node: TheNode, actor: Actor) -> Json:
+    """DICOM files as a multipart form, assessed at once. Their reports stay on the node."""
+    transfer = node.intake.transfer(CONSOLE_SENDER)
+    parts = await receive_parts(request, transfer)
+    for study_id in transfer.studies:
+        await run_in_threadpool(studies.process_now, node.store, study_id, actor)
+    refused = [f"file {n}: {part.refusal}" for n, part in enumerate(parts, 1) if part.refusal]
+    if len(refused) == len(parts):
+        raise DensaError("; ".join(refused[:5]))
+    message = " ".join([f"Took {len(parts) - len(refused)} of {len(parts)} files.", *refused[:5]])
+    return {"studies": sorted(transfer.studies), "refused": refused, "message": message}
+
+
+@router.get("/labels")
+def get_agreement(node: TheNode) -> Json:
+    """How well the model agrees with the recorded labels."""
+    return labels.agreement(node.store)
+
+
+@router.post("/labels")
+def import_labels(
+    table: UploadFile, node: TheNode, actor: Actor, keep: Annotated[bool, Form()] = False
+) -> Json:
+    """Label studies from a RIS export with accession numbers and densities."""
+    suffix = Path(table.filename or "").suffix.lower()
+    with tempfile.TemporaryDirectory(dir=node.settings.data_dir) as folder:
+        path = Path(folder, "upload").with_suffix(suffix if suffix in SUFFIXES else ".csv")
+        with path.open("wb") as file:
+            shutil.copyfileobj(table.file, file)
+        return labels.import_labels(node.store, path, keep, actor)
+
+
+@router.get("/training-jobs")
+def list_jobs(node: TheNode) -> list[Json]:
+    """The latest hundred."""
+    return node.training.describe()
+
+
+@router.post("/training-jobs", status_code=201)
+def start_job(request: JobRequest, node: TheNode, actor: Actor) -> Json:
+    """Queue a calibration, a training run or a comparison."""
+    return node.training.describe(node.training.start(request, actor))[0]
+
+
+@router.get("/training-jobs/{job_id}")
+def get_job(job_id: Id, node: TheNode) -> Json:
+    """Its state and progress."""
+    return node.training.describe(job_id)[0]
+
+
+@router.post("/training-jobs/{job_id}/cancel", status_code=204)
+def cancel_job(job_id: Id, node: TheNode, actor: Actor) -> None:
+    """Stop it for good."""
+    node.training.cancel(job_id, actor)
+
+
+@router.get("/training-jobs/{job_id}/report")
+def get_job_report(job_id: Id, node: TheNode) -> Response:
+    """Its `report.html`."""
+    if not node.training.describe(job_id)[0]["has_report"]:
+        raise NotFound(f"job {job_id} has no report")
+    policy = {"Content-Security-Policy": "sandbox; default-src data:; style-src 'unsafe-inline'"}
+    return FileResponse(node.training.folder(job_id) / "out/report.html", headers=policy)
+
+
+@router.get("/models")
+def list_models(node: TheNode) -> list[Json]:
+    """Each model's card, and its comparison with the active one."""
+    return node.models.describe()
+
+
+@router.post("/models/rollback")
+def roll_back(node: TheNode, actor: Actor) -> Json:
+    """Undo the last promotion."""
+    return {"active": node.models.roll_back(actor).name}
+
+
+@router.post("/models/{name}/promote")
+def promote(
+    name: str, node: TheNode, actor: Actor, force: Annotated[bool, Body(embed=True)] = False
+) -> Json:
+    """Serve this model from now on. One that is worse, or not compared, needs `force`."""
+    return {"active": node.models.promote(name, actor, force).name}
+
+
+@router.get("/audit")
+def get_audit(node: TheNode, before: OptionalId = None) -> list[Json]:
+    """Who did what: a hundred entries, the latest first."""
+    return audit_trail(node.store.ledger, before)

@@ -1,0 +1,68 @@
+"""`/healthz` and `/metrics`. They need no token, and say nothing about any patient."""
+
+from collections.abc import Iterator
+
+from fastapi import APIRouter, Response
+from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from densa_node.node import Node
+from densa_node.overview import overview, problems
+from densa_node.web.gate import TheNode
+
+router = APIRouter()
+
+
+@router.get("/healthz")
+def health(node: TheNode) -> Response:
+    """200 while images can be stored, and 503 when not. `status` also covers assessing them."""
+    status = "degraded" if problems(node) else "ok" if node.carrier.ready.done() else "starting"
+    return JSONResponse({"status": status}, 200 if node.store.spool.has_room() else 503)
+
+
+@router.get("/metrics")
+def metrics(node: TheNode) -> Response:
+    """For Prometheus."""
+    return Response(generate_latest(_Figures(node)), media_type=CONTENT_TYPE_LATEST)
+
+
+class _Figures(Collector):
+    def __init__(self, node: Node) -> None:
+        self.node = node
+
+    def collect(self) -> Iterator[Metric]:
+        now = overview(self.node)
+        oldest = now["oldest_waiting"]["seconds"] if now["oldest_waiting"] else 0
+        for name, meaning, value in (
+            ("problems", "Faults that keep studies from being assessed.", len(now["problems"])),
+            ("queued_images", "Images that are yet to be examined.", now["queued_images"]),
+            ("oldest_waiting_seconds", "Since the oldest waiting study arrived.", oldest),
+            ("workers", "Workers that are alive.", len(now["workers"])),
+            ("disk_free_bytes", "Free space for the data folder.", now["disk"]["free"]),
+            (
+                "result_seconds",
+                "Median from last image to result.",
+                now["median_seconds_to_result"],
+            ),
+        ):
+            yield GaugeMetricFamily(f"densa_{name}", meaning, value)
+        undelivered = {place["name"]: place["undelivered"] for place in now["destinations"]}
+        received = dict(self.node.intake.counts)
+        for kind, name, meaning, label, values in (
+            (GaugeMetricFamily, "studies", "Studies in the ledger.", "state", now["states"]),
+            (
+                GaugeMetricFamily,
+                "undelivered",
+                "Reports in the outbox.",
+                "destination",
+                undelivered,
+            ),
+            (GaugeMetricFamily, "model", "The active model.", "name", {now["model"]: 1}),
+            (CounterMetricFamily, "objects", "Objects received.", "outcome", received),
+        ):
+            family = kind(f"densa_{name}", meaning, labels=[label])
+            for key, value in values.items():
+                family.add_metric([key], value)
+            yield family

@@ -1,0 +1,112 @@
+"""Stream a multipart request's parts into the spool, one object at a time."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from email.message import Message
+
+from fastapi import HTTPException, Request
+from python_multipart.exceptions import MultipartParseError
+from python_multipart.multipart import MultipartParser
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+
+from densa.record import ImageRecord
+from densa_node.dimse import IDLE_SECONDS
+from densa_node.intake import Transfer
+from densa_node.spool import CANNOT_UNDERSTAND, Incoming, Refused
+
+MAX_PARTS = 10_000
+_HAND_OVER = 2**20
+
+
+@dataclass
+class Part:
+    record: ImageRecord | None = None
+    refusal: Refused | None = None
+
+
+def content_type(request: Request) -> Message:
+    """The standard library reads parameters with or without their quotes."""
+    parsed = Message()
+    parsed["Content-Type"] = request.headers.get("content-type", "")
+    return parsed
+
+
+async def receive_parts(
+    request: Request, transfer: Transfer, check: Callable[[ImageRecord], None] | None = None
+) -> list[Part]:
+    """What became of each part. A body that breaks off keeps the parts that were whole."""
+    boundary = content_type(request).get_boundary()
+    if not boundary or len(boundary) > 200:
+        raise HTTPException(400, "the Content-Type has no usable boundary")
+    slots = request.app.state.transfers
+    if slots.locked():
+        raise HTTPException(503, "too many uploads at once", {"Retry-After": "5"})
+    reader, whole = _Reader(transfer, boundary, check), False
+    try:
+        async with slots:
+            pending, chunks = bytearray(), request.stream()
+            while chunk := await asyncio.wait_for(anext(chunks), IDLE_SECONDS):
+                pending += chunk
+                if len(pending) >= _HAND_OVER:
+                    await run_in_threadpool(reader.feed, bytes(pending))
+                    pending.clear()
+            await run_in_threadpool(reader.feed, bytes(pending))
+            whole = reader.ended
+    except (MultipartParseError, ClientDisconnect, TimeoutError):
+        pass
+    finally:
+        await run_in_threadpool(reader.close, whole)
+    if not reader.parts:
+        raise HTTPException(400, "the body holds no complete part")
+    if not whole:
+        reader.parts.append(Part(refusal=Refused(CANNOT_UNDERSTAND, "the body is cut or damaged")))
+    return reader.parts
+
+
+class _Reader:
+    def __init__(
+        self, transfer: Transfer, boundary: str, check: Callable[[ImageRecord], None] | None
+    ) -> None:
+        self.transfer, self.check = transfer, check
+        self.parts: list[Part] = []
+        self.ended = False
+        self._incoming = Incoming(transfer.store.spool)
+        self._first = f"--{boundary}".encode()
+        self._parser = MultipartParser(
+            boundary,
+            {"on_part_data": self._data, "on_part_end": self._store, "on_end": self._end},
+        )
+
+    def feed(self, data: bytes) -> None:
+        if self._first:  # RFC 2046 allows a preamble, and the parser does not
+            data, self._first = data[max(0, data.find(self._first)) :], b""
+        self._parser.write(data)
+
+    def close(self, cleanly: bool) -> None:
+        self._incoming.close()
+        self.transfer.end(cleanly)
+
+    def _data(self, data: bytes, start: int, end: int) -> None:
+        self._incoming.write(memoryview(data)[start:end])
+
+    def _store(self) -> None:
+        if len(self.parts) >= MAX_PARTS:
+            raise HTTPException(413, f"more than the limit of {MAX_PARTS} parts")
+        part = Part()
+
+        def check(record: ImageRecord) -> None:
+            part.record = record
+            if self.check:
+                self.check(record)
+
+        try:
+            self.transfer.receive(self._incoming, check)
+        except Refused as refusal:
+            part.refusal = refusal
+        self.parts.append(part)
+        self._incoming = Incoming(self.transfer.store.spool)
+
+    def _end(self) -> None:
+        self.ended = True

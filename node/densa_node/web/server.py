@@ -1,0 +1,87 @@
+"""Put the HTTP side together, and serve it from a thread."""
+
+import asyncio
+import socket
+import threading
+
+import uvicorn
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, Response
+from fastapi.staticfiles import StaticFiles
+
+from densa import __version__
+from densa.errors import DensaError
+from densa_node import tls
+from densa_node.accounts import Accounts
+from densa_node.console import pages
+from densa_node.ledger import NotFound
+from densa_node.node import DRAIN_SECONDS, Node
+from densa_node.web import api, monitoring, qido, stow, wado, work_api
+from densa_node.web.gate import Gate
+
+
+def create_app(node: Node) -> FastAPI:
+    # FastAPI's documentation pages load scripts from a CDN; the schema itself stays.
+    app = FastAPI(
+        title="Densa",
+        version=__version__,
+        openapi_url="/api/openapi.json",
+        docs_url=None,
+        redoc_url=None,
+    )
+    app.state.node, app.state.accounts = node, Accounts(node.store.ledger)
+    app.state.transfers = asyncio.Semaphore(node.settings.max_associations)
+    app.add_middleware(Gate, node=node, accounts=app.state.accounts)
+    app.include_router(api.router, prefix="/api")
+    app.include_router(work_api.router, prefix="/api/work", include_in_schema=False)
+    for part in (stow, qido, wado):
+        app.include_router(part.router, prefix="/dicom-web", include_in_schema=False)
+    app.include_router(monitoring.router)
+    app.include_router(pages.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(packages=[("densa_node.console", "static")]))
+    for kind in (DensaError, RequestValidationError):
+        app.add_exception_handler(kind, _refusal)
+    return app
+
+
+def _refusal(request: Request, error: Exception) -> Response:
+    status, detail = 404 if isinstance(error, NotFound) else 409, str(error)
+    if isinstance(error, RequestValidationError):
+        faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        status, detail = 422, "; ".join(faults)
+    if request.url.path.startswith(("/api", "/dicom-web")):
+        return JSONResponse({"detail": detail}, status)
+    return pages.render(request, "error", status, detail=detail)
+
+
+class WebServer:
+    def __init__(self, node: Node) -> None:
+        settings = node.settings
+        host, port = settings.http_host, settings.http_port
+        try:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            listener = socket.create_server((host, port), family=family)
+        except OSError as error:
+            raise DensaError(f"cannot listen for HTTP on {host}:{port}: {error.strerror}") from None
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        config = uvicorn.Config(
+            create_app(node),
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            lifespan="off",
+            ws="none",
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        config.load()
+        if settings.tls.http:  # here the token and the login stand in for a client certificate
+            unchecked = settings.tls.model_copy(update={"require_client_certificate": False})
+            config.ssl = tls.context(unchecked, server=True)
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._server.should_exit = True
+        self._thread.join()

@@ -1,0 +1,91 @@
+"""The routes by which workers take leases, fetch their inputs, and hand in results."""
+
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import FileResponse
+from starlette.concurrency import run_in_threadpool
+
+from densa.job import Outcome, Worker
+from densa.model_card import CARD_FILE, WEIGHTS_FILE
+from densa.retraining import RESULT_FILES, Status
+from densa.terms import Frozen
+from densa_node.ledger import NotFound
+from densa_node.web.gate import TheNode
+
+router = APIRouter()
+
+
+def _json(value: Frozen | None) -> Response:
+    if value is None:
+        return Response(status_code=204)
+    return Response(value.model_dump_json(), media_type="application/json")
+
+
+def _file(folder: Path, name: str) -> Response:
+    path = (folder / name).resolve()
+    if not (path.is_relative_to(folder.resolve()) and path.is_file()):
+        raise NotFound("there is no such file")
+    response = FileResponse(path)
+    response.chunk_size = 2**20
+    return response
+
+
+@router.post("/claim")
+def claim(worker: Worker, node: TheNode) -> Response:
+    return _json(node.work.claim(worker))
+
+
+@router.post("/heartbeat")
+def heartbeat(worker: Worker, node: TheNode) -> float:
+    return node.work.heartbeat(worker)
+
+
+@router.put("/leases/{lease_id}")
+async def finish(lease_id: str, request: Request, node: TheNode) -> None:
+    outcome = Outcome.model_validate_json(await request.body())  # JSON mode decodes the base64
+    await run_in_threadpool(node.work.finish, lease_id, outcome)
+
+
+@router.delete("/leases/{lease_id}")
+def hand_back(lease_id: str, node: TheNode) -> None:
+    node.work.finish(lease_id, None)
+
+
+@router.get("/images/{name}")
+def image(name: str, node: TheNode) -> Response:
+    return _file(node.store.spool.folder, name)
+
+
+@router.get("/models/{digest}/{name}")
+def model_file(digest: str, name: str, node: TheNode) -> Response:
+    if name not in (CARD_FILE, WEIGHTS_FILE):
+        raise NotFound("there is no such file")
+    return _file(node.models.named(digest).folder, name)
+
+
+@router.post("/training/claim")
+def claim_training(status: Status, node: TheNode) -> Response:
+    return _json(node.training.claim(status.worker))
+
+
+@router.put("/training/{job_id}")
+def update_training(job_id: int, status: Status, node: TheNode) -> bool:
+    return node.training.update(job_id, status)
+
+
+@router.get("/training/{job_id}/inputs/{name:path}")
+def training_input(job_id: int, name: str, node: TheNode) -> Response:
+    return _file(node.training.folder(job_id), name)
+
+
+@router.put("/training/{job_id}/results/{name:path}")
+async def training_result(job_id: int, name: str, request: Request, node: TheNode) -> None:
+    folder = node.training.folder(job_id)
+    if name not in RESULT_FILES or not folder.exists():
+        raise NotFound("there is no such result")
+    target = folder / "out" / name
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with target.open("wb") as file:
+        async for chunk in request.stream():
+            await run_in_threadpool(file.write, chunk)

@@ -1,0 +1,117 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+import requests
+import torch
+from hypothesis import HealthCheck
+from hypothesis import settings as hypothesis_settings
+from peers import Orthanc, Pacs, eventually, listening
+from rig import Rig
+
+from densa.dicomfile import quieten_pydicom
+from densa.model_card import find_model
+from densa.settings import Settings
+from densa_node.demo import free_port
+from densa_node.node import Node
+from densa_worker import local_carrier
+from densa_worker.model import Model
+from densa_worker.pool import Pool
+
+hypothesis_settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+hypothesis_settings.load_profile("seeded")
+torch.set_num_threads(1)
+quieten_pydicom()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("DENSA_")]:
+            patch.delenv(name)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("DENSA_DISK_RESERVE_MB", "10")
+        patch.setenv("OMP_NUM_THREADS", "1")
+        yield
+
+
+@pytest.fixture(scope="session")
+def model():
+    return Model(find_model(None), "cpu")
+
+
+@pytest.fixture
+def make_rig(tmp_path, model):
+    def make(**settings):
+        settings.setdefault("data_dir", tmp_path / "data")
+        if "destinations" not in settings:
+            (tmp_path / "outbox").mkdir(exist_ok=True)
+            settings.setdefault("send_to", [str(tmp_path / "outbox")])
+        return Rig(Settings(**settings), model)
+
+    return make
+
+
+@pytest.fixture
+def rig(make_rig):
+    return make_rig()
+
+
+@pytest.fixture
+def pacs():
+    archive = Pacs().start()
+    yield archive
+    archive.stop()
+
+
+@pytest.fixture
+def orthanc(tmp_path):
+    server = Orthanc(tmp_path / "orthanc")
+    with server.running():
+        yield server
+
+
+@pytest.fixture(scope="session")
+def warm_pool():
+    """Starting a process takes seconds, so the in-process nodes share one."""
+    pool = Pool("cpu", 1, 60)
+    close, pool.close = pool.close, lambda: None
+    yield pool
+    close()
+
+
+@pytest.fixture
+def start_node(tmp_path, warm_pool, monkeypatch):
+    """A whole node in this process, on real sockets. `node.http` calls it with the token."""
+    monkeypatch.setattr(local_carrier, "Pool", lambda *_: warm_pool)
+    with ExitStack() as stack:
+
+        def start(**changes):
+            ports = {"dicom_port": free_port(), "http_port": free_port()}
+            defaults = {"data_dir": tmp_path / "data", "quiet_seconds": 1, **ports}
+            node = stack.enter_context(Node(Settings(**defaults | changes)))
+            node.port, node.url = (
+                node.settings.dicom_port,
+                f"http://127.0.0.1:{node.settings.http_port}",
+            )
+            node.session = stack.enter_context(requests.Session())
+            node.session.headers["Authorization"] = f"Bearer {node.token}"
+            node.http = lambda method, path, **more: node.session.request(
+                method, node.url + path, **more
+            )
+            node.studies = lambda **query: node.http("GET", "/api/studies", params=query).json()
+            node.files = lambda: [
+                *node.store.spool.folder.iterdir(),
+                *node.store.spool.incoming.iterdir(),
+            ]
+            node.carrier.ready.result()
+            eventually(lambda: listening(node.settings.http_port))
+            return node
+
+        yield start

@@ -1,0 +1,98 @@
+"""Drawn exams, in any shape that a test needs."""
+
+import copy
+from functools import cache
+from io import BytesIO
+
+import imagecodecs
+from pydicom import uid
+from pydicom.encaps import encapsulate
+
+from densa.reports.header import item
+from densa.terms import SLOTS, Side, View
+from densa_node.synthetic import draw_breast, mammogram
+
+FATTY, DENSE = 0.0, 0.95
+SMALL = 384, 312
+
+
+@cache
+def pixels(side="L", view="CC", density=DENSE, seed=0, shape=SMALL):
+    return draw_breast(Side(side), View(view), density, seed, shape)
+
+
+def image(side="L", view="CC", density=DENSE, seed=0, shape=SMALL, **attributes):
+    """An attribute given as None is removed."""
+    attributes.setdefault("StudyInstanceUID", uid.generate_uid())
+    present = {key: copy.deepcopy(v) for key, v in attributes.items() if v is not None}
+    dataset = mammogram(pixels(side, view, density, seed, shape), Side(side), View(view), **present)
+    for keyword in attributes.keys() - present.keys():
+        dataset.pop(keyword, None)
+    return dataset
+
+
+def exam(density=DENSE, **attributes):
+    """R CC, R MLO, L CC, L MLO."""
+    attributes.setdefault("StudyInstanceUID", uid.generate_uid())
+    return [image(side, view, density, **attributes) for side, view in SLOTS]
+
+
+def code(value, scheme="SCT", **more):
+    return item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning="x", **more)
+
+
+def modified(modifier, view="399162004"):
+    return [code(view, ViewModifierCodeSequence=[code(modifier)])]
+
+
+def encoded(dataset):
+    dataset.save_as(content := BytesIO(), enforce_file_format=True)
+    return content.getvalue()
+
+
+def save(datasets, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / f"{uid.generate_uid()}.dcm" for _ in datasets]
+    for dataset, path in zip(datasets, paths, strict=True):
+        path.write_bytes(encoded(dataset))
+    return paths
+
+
+def with_frame(dataset, syntax, frame):
+    dataset.PixelData = encapsulate([frame])
+    dataset["PixelData"].VR = "OB"
+    dataset.file_meta.TransferSyntaxUID = syntax
+    return dataset
+
+
+def wavelet(dataset, syntax=uid.JPEG2000Lossless):
+    array = dataset.pixel_array
+    if syntax in (uid.JPEG2000Lossless, uid.JPEG2000):
+        options = {"codecformat": "j2k", "bitspersample": dataset.BitsStored}
+        frame = imagecodecs.jpeg2k_encode(array, reversible=True, **options)
+    else:
+        frame = imagecodecs.htj2k_encode(array, reversible=True)
+    return with_frame(dataset, syntax, frame)
+
+
+def lines(report):
+    """A TID 1500 report's result in words."""
+    texts = [
+        e.TextValue
+        for e in report.ContentSequence
+        if e.RelationshipType == "CONTAINS" and "TextValue" in e
+    ]
+    return "\n".join(texts)
+
+
+def cited(report):
+    return {
+        reference.ReferencedSOPInstanceUID
+        for study in report.CurrentRequestedProcedureEvidenceSequence
+        for series in study.ReferencedSeriesSequence
+        for reference in series.ReferencedSOPSequence
+    }
+
+
+def uids(datasets):
+    return {dataset.SOPInstanceUID for dataset in datasets}

@@ -1,0 +1,154 @@
+"""Finding the breast, and refusing what is not one."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pydicom
+import pytest
+from exams import pixels
+from peers import real_data
+
+from densa.errors import UnusableImage
+from densa.model_card import Enhancement, Preprocessing
+from densa.terms import View
+from densa_training.loading import load_picture
+from densa_worker.pictures import read_dicom
+from densa_worker.preprocessing import crop_breast, network_input
+
+SETTINGS = Preprocessing(height=288, width=192)
+SHAPE = 768, 624
+RANDOM = np.random.default_rng(0)
+NOISE = RANDOM.standard_normal(SHAPE).astype(np.float32)
+
+
+def drawn(view="CC"):
+    return (pixels("L", view, 0.6, 0, SHAPE) / 4095).astype(np.float32)
+
+
+def crop(picture, view=View.CC, settings=SETTINGS):
+    return crop_breast(np.ascontiguousarray(picture, np.float32), view, settings)
+
+
+def as_film(picture):
+    film = 0.15 + 0.8 * picture + 0.002 * NOISE
+    film[:12], film[-9:], film[:, -10:] = 1, 1, 1
+    ink = cv2.putText(np.zeros(SHAPE, np.uint8), "LCC", (470, 90), 0, 2, 255, 9)
+    film[ink > 0], film[650:700, 500:580] = 1, 0
+    return film
+
+
+@pytest.mark.parametrize("change", [np.fliplr, as_film, lambda p: np.pad(p, ((90, 20), (200, 50)))])
+def test_the_crop_ignores_facing_borders_labels_and_padding(change):
+    plain, changed = crop(drawn()), crop(change(drawn()))
+    assert np.corrcoef(plain.ravel(), changed.ravel())[0, 1] > 0.97
+
+
+def test_fat_as_dark_as_air_leaves_no_holes():
+    picture = drawn()
+    dark = (cv2.GaussianBlur(NOISE, (0, 0), 6) > 0.02) & (
+        cv2.erode(picture, np.ones((25, 25))) > 0.1
+    )
+    assert (crop(np.where(dark, 0, picture)) > 0).mean() > 0.98 * (crop(picture) > 0).mean()
+
+
+def test_the_pectoral_muscle_is_removed_from_mlo_views_only():
+    settings = SETTINGS.model_copy(update={"remove_pectoral": True})
+    whole, without = crop(drawn("MLO")), crop(drawn("MLO"), View.MLO, settings)
+    assert whole[10:60, 5:25].all() and not without[10:60, 5:25].any()
+    assert np.array_equal(without[200:], whole[200:])
+    assert np.array_equal(crop(drawn(), View.CC, settings), crop(drawn()))
+
+
+def test_each_enhancement_gives_its_own_input():
+    inputs = [network_input(crop(drawn()), kind) for kind in Enhancement]
+    assert all(one.shape == (288, 192, 3) and one.dtype == np.float32 for one in inputs)
+    assert len({one.tobytes() for one in inputs}) == len(inputs)
+
+
+def text():
+    page = np.zeros(SHAPE, np.uint8)
+    for line in range(12):
+        cv2.putText(page, "QUALITY CONTROL 12", (20, 60 + 60 * line), 0, 1.6, 255, 4)
+    return page / 255
+
+
+def phantom(semicircle):
+    block = np.zeros(SHAPE, np.uint8)
+    if semicircle:
+        cv2.ellipse(block, (0, 384), (420, 340), 0, 0, 360, 120, -1)
+    else:
+        block[200:560, :330] = 120
+    for number in range(6):
+        cv2.circle(block, (60 + 70 * (number % 3), 320 + 90 * (number // 3)), 14, 150, -1)
+    return block / 255 + 0.01 * NOISE * (block > 0)
+
+
+def slice_of_a_head():
+    inside = cv2.ellipse(np.zeros(SHAPE, np.uint8), (312, 384), (260, 330), 0, 0, 360, 1, -1)
+    return inside * (0.5 + cv2.GaussianBlur(NOISE, (0, 0), 5))
+
+
+@pytest.mark.parametrize(
+    "picture",
+    [
+        lambda: np.zeros(SHAPE),
+        lambda: np.full(SHAPE, 0.5),
+        lambda: RANDOM.random(SHAPE),
+        lambda: 0.5 + 0.02 * NOISE,
+        lambda: 0.5 + 4 * cv2.GaussianBlur(NOISE, (0, 0), 12),
+        lambda: np.tile(np.linspace(1, 0, SHAPE[1]), (SHAPE[0], 1)),
+        lambda: (drawn() > 0) * (0.5 + 0.1 * NOISE),
+        text,
+        lambda: phantom(semicircle=False),
+        lambda: phantom(semicircle=True),
+        slice_of_a_head,
+        lambda: drawn()[280:480, 100:300],
+        lambda: np.pad(drawn()[280:480, 100:300], ((280, 280), (0, 400))),
+        lambda: 1 - drawn(),
+        lambda: np.ones((1, 2)),
+    ],
+    ids="blank grey noise flat clouds ramp noisy-shape text block-phantom round-phantom head "
+    "biopsy coned negative tiny".split(),  # noqa: SIM905
+)
+def test_what_is_not_a_breast_is_refused(picture):
+    with pytest.raises(UnusableImage):
+        crop(picture())
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "CT_small",
+        "MR_small",
+        "examples_overlay",
+        "JPEG2000",
+        "image_dfl",
+        "liver_1frame",
+        "examples_rgb_color",
+    ],
+)
+@pytest.mark.parametrize("size", [None, (800, 1000), (1000, 1000)])
+def test_other_anatomy_is_refused(name, size):
+    array = pydicom.dcmread(
+        Path(pydicom.__file__).parent / f"data/test_files/{name}.dcm"
+    ).pixel_array
+    grey = (array.mean(2) if array.ndim == 3 else array).astype(np.float32)
+    grey = (grey - grey.min()) / np.ptp(grey)
+    with pytest.raises(UnusableImage):
+        crop(cv2.resize(grey, size) if size else grey)
+
+
+def test_the_test_pattern_is_refused_by_its_pixels_alone():
+    with pytest.raises(UnusableImage):
+        crop(read_dicom(real_data("vendor-dicom") / "test-pattern-as-r-cc.dcm"))
+
+
+def test_real_films_and_digital_images_are_found_whole():
+    paths = [
+        *sorted(real_data("cdd-cesm").glob("images/*"))[::5],
+        *real_data("mini-ddsm").glob("*/*/*[CO].jpg"),
+        *real_data("nyu-exam").iterdir(),
+    ]
+    for path in paths:
+        assert 0.55 < (crop(load_picture(path)) > 0).mean() < 0.92, path.name

@@ -1,0 +1,46 @@
+"""The process of one retraining job: make a candidate, then compare it with the active model."""
+
+import json
+from pathlib import Path
+
+from densa.files import write_atomically
+from densa.model_card import CARD_FILE
+from densa.retraining import CALIBRATE, COMPARE, COMPARISON_FILE, ORDER_FILE, PROGRESS_FILE, Order
+from densa_training.cases import build_corpus
+from densa_training.compare import compare
+from densa_training.datasets import cbis, read_datasets
+from densa_training.evaluate import calibrate, corpus_for
+from densa_training.loop import Machine
+from densa_training.provenance import without_reserved
+from densa_training.recipe import load_recipe
+from densa_training.train import train
+from densa_worker.model import Model
+
+
+def run_job(folder: Path) -> None:
+    order = Order.model_validate_json((folder / ORDER_FILE).read_bytes())
+    request, out, cache = order.request, folder / "out", folder / "cache"
+    out.mkdir(exist_ok=True)
+
+    def announce(stage: str) -> None:
+        write_atomically(out / PROGRESS_FILE, json.dumps({"stage": stage}).encode())
+
+    announce("Reading the data")
+    paths = [*([folder / "site"] if request.site_labels else []), *order.folders.values()]
+    found = read_datasets(paths, cbis.Split.TRAINING)
+    active = Model(folder / "active", order.device)
+    candidate = folder / "candidate" if request.method == COMPARE else out / "model"
+    if not (candidate / CARD_FILE).exists():
+        usable = without_reserved(found)
+        if request.method == CALIBRATE:
+            announce("Calibrating")
+            calibrate(active, corpus_for(active, usable, cache), out, order.name)
+        else:
+            recipe = load_recipe(request.method, request.settings, request.epochs)
+            corpus = build_corpus(usable, recipe.preprocessing, recipe.network.views, cache)
+            machine = Machine.best(order.device, order.backbone_dir)
+            train(recipe, corpus, out, order.name, request.folds, 0, machine)
+    announce("Comparing with the active model")
+    everything = read_datasets(paths, cbis.Split.ALL)
+    comparison = compare(Model(candidate, order.device), active, everything, cache)
+    write_atomically(out / COMPARISON_FILE, comparison.model_dump_json().encode())

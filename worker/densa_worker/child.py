@@ -1,0 +1,62 @@
+"""A process of the pool: it loads the model once, then answers jobs until its pipe closes."""
+
+import gc
+import os
+import signal
+import sys
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+
+from densa.dicomfile import quieten_pydicom
+from densa.errors import DensaError
+from densa.job import Outcome
+from densa.logs import describe_fault
+from densa.terms import SLOTS
+from densa_worker.job import run_job
+from densa_worker.model import Model
+
+
+def _warm_model(folder: Path, device: str) -> Model:
+    model = Model(folder, device)
+    size = model.card.preprocessing.height, model.card.preprocessing.width
+    for slot in SLOTS:
+        model.embed([np.ones(size, np.uint8)], [slot])
+    return model
+
+
+def serve(pipe: Connection, device: str, threads: int) -> None:
+    """A message is a model folder, answered with the device in use or an error; or a job."""
+    # The parent decides when to stop, so that work in hand is finished first.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    quieten_pydicom()
+    torch.set_num_threads(1)
+    cv2.setNumThreads(1)
+    while True:
+        message = pipe.recv()
+        if isinstance(message, Path):
+            try:
+                model = _warm_model(message, device)
+            except DensaError as error:
+                pipe.send(error)
+                continue
+            gc.collect()
+            gc.freeze()  # torch's many objects would slow every later collection
+            pipe.send(str(model.device))
+            continue
+        try:
+            outcome = run_job(message, model, threads if model.device.type == "cuda" else 1)
+        except Exception as error:
+            outcome = Outcome(failure=describe_fault(error))
+        pipe.send(outcome)
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, OSError):
+        serve(Connection(int(sys.argv[1])), sys.argv[2], int(sys.argv[3]))
+    os._exit(0)

@@ -1,0 +1,99 @@
+"""The node, as a worker on any machine sees it: an authenticated HTTP source of work."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import requests
+
+from densa.contact import find_node
+from densa.errors import DensaError
+from densa.job import ExamineJob, ImageJob, Lease, ModelRef, Outcome, Worker
+from densa.model_card import CARD_FILE, WEIGHTS_FILE
+from densa.settings import Settings
+from densa.terms import Frozen
+
+_SECONDS = 60
+
+
+class NodeClient:
+    def __init__(self, settings: Settings, scratch: Path) -> None:
+        self.settings, self.scratch = settings, scratch
+        self.data_dir = settings.data_dir
+        """Where to look for the node's address and token when the settings lack them."""
+        self._session = requests.Session()
+        self._session.trust_env = False
+        self._models = threading.Lock()
+
+    def request(
+        self, method: str, path: str, body: Frozen | None = None, **options: Any
+    ) -> requests.Response:
+        url, token = find_node(self.settings, self.data_dir)
+        if body:
+            options["data"] = body.model_dump_json().encode()
+        try:
+            response = self._session.request(
+                method,
+                f"{url}/api/work/{path}",
+                headers={"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+                verify=str(self.settings.tls.authority or "") or True,
+                timeout=_SECONDS,
+                **options,
+            )
+        except requests.RequestException as error:
+            raise DensaError(
+                f"the node at {url} cannot be reached ({type(error).__name__})"
+            ) from None
+        if not response.ok:
+            hint = "; check DENSA_API_TOKEN" if response.status_code == 401 else ""
+            raise DensaError(f"the node at {url} answered {response.status_code}{hint}")
+        return response
+
+    def download(self, path: str, target: Path) -> Path:
+        unfinished = target.with_name(f".{target.name}")
+        with self.request("GET", path, stream=True) as response, unfinished.open("wb") as file:
+            file.writelines(response.iter_content(2**20))
+        return unfinished.replace(target)
+
+    def claim(self, worker: Worker) -> Lease | None:
+        content = self.request("POST", "claim", worker).content
+        return Lease.model_validate_json(content) if content else None
+
+    def finish(self, lease_id: str, outcome: Outcome | None) -> None:
+        self.request("PUT" if outcome else "DELETE", f"leases/{lease_id}", outcome)
+
+    def heartbeat(self, worker: Worker) -> float:
+        return float(self.request("POST", "heartbeat", worker).text)
+
+    @contextmanager
+    def localise(self, lease: Lease) -> Iterator[Lease]:
+        """Files are read in place where the node's data folder is mounted, and else fetched."""
+        job = lease.job
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            if isinstance(job, ExamineJob):
+                with ThreadPoolExecutor(4) as threads:
+                    images = threads.map(lambda image: self._image(image, Path(folder)), job.images)
+                    job = ExamineJob(images=tuple(images))
+            yield Lease(id=lease.id, model=self.model(lease.model), job=job)
+
+    def model(self, model: ModelRef) -> ModelRef:
+        """Always a copy: another machine's folder of the same name may hold another model."""
+        folder = self.scratch / model.digest
+        with self._models:
+            if not (folder / CARD_FILE).exists():
+                folder.mkdir(exist_ok=True)
+                for name in (WEIGHTS_FILE, CARD_FILE):
+                    self.download(f"models/{model.digest}/{name}", folder / name)
+        return model.model_copy(update={"folder": folder})
+
+    def _image(self, image: ImageJob, folder: Path) -> ImageJob:
+        # Spool names are random and never reused, so a file of that name is that image.
+        if os.access(image.path, os.R_OK):
+            return image
+        copy = self.download(f"images/{image.path.name}", folder / image.path.name)
+        return ImageJob(path=copy, slot=image.slot)

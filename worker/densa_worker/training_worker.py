@@ -1,0 +1,74 @@
+"""`densa worker --training`: run the node's retraining jobs on this machine.
+
+Training is no Celery task: Redis would deliver a task of that length again and again.
+"""
+
+import logging
+import platform
+import shutil
+import signal
+import threading
+from pathlib import Path
+
+from densa.errors import DensaError
+from densa.retraining import ORDER_FILE, RESULT_FILES, Order, Status, supervise
+from densa.settings import Settings
+from densa_worker.node_client import NodeClient
+
+log = logging.getLogger(__name__)
+
+
+def run_training_worker(settings: Settings) -> None:
+    scratch = settings.data_dir / "training-worker"
+    scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+    node, stopping = NodeClient(settings, scratch), threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    idle = Status(worker=platform.node())
+    log.info("training worker is ready")
+    while not stopping.is_set():
+        try:
+            if content := node.request("POST", "training/claim", idle).content:
+                _run(Order.model_validate_json(content), node, idle, stopping)
+        except (DensaError, OSError) as error:
+            log.warning("%s", error)
+        stopping.wait(2)
+
+
+def _run(order: Order, node: NodeClient, idle: Status, stopping: threading.Event) -> None:
+    folder, route, settings = node.scratch / order.name, f"training/{order.id}", node.settings
+
+    def tell(status: Status) -> bool:
+        return not stopping.is_set() and bool(node.request("PUT", route, status).json())
+
+    def carry_on(status: Status) -> bool:
+        try:
+            return tell(status)
+        except DensaError:  # training goes on while the node restarts
+            return True
+
+    log.info("running job %d", order.id)
+    for name in order.files:
+        target = folder / name
+        if not target.resolve().is_relative_to(folder.resolve()):
+            raise DensaError("the node named a file outside the job's folder")
+        if not target.exists() and tell(idle):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            node.download(f"{route}/inputs/{name}", target)
+    local = {
+        "folders": {n: settings.training_data.get(n, path) for n, path in order.folders.items()},
+        "backbone_dir": settings.backbone_dir,
+        "device": settings.device,
+    }
+    folder.mkdir(exist_ok=True)
+    (folder / ORDER_FILE).write_text(order.model_copy(update=local).model_dump_json())
+    ending = supervise(folder, idle.worker, carry_on)
+    if stopping.is_set():
+        return
+    if ending:
+        for name in RESULT_FILES:
+            if (result := Path(folder, "out", name)).exists():
+                with result.open("rb") as file:
+                    node.request("PUT", f"{route}/results/{name}", data=file)
+        tell(ending)
+    shutil.rmtree(folder)
