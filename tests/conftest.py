@@ -3,11 +3,11 @@ from contextlib import ExitStack
 
 import pytest
 import requests
+import timm
 import torch
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
-from peers import Orthanc, Pacs, eventually, listening
-from rig import Rig
+from safetensors.torch import save_file
 
 from densa.dicomfile import quieten_pydicom
 from densa.model_card import find_model
@@ -17,6 +17,9 @@ from densa_node.node import Node
 from densa_worker import local_carrier
 from densa_worker.model import Model
 from densa_worker.pool import Pool
+from exams import TINY_BACKBONE
+from peers import Orthanc, Pacs, program, run
+from rig import Rig
 
 hypothesis_settings.register_profile(
     "seeded",
@@ -98,7 +101,7 @@ def start_node(tmp_path, warm_pool, monkeypatch):
             node = stack.enter_context(Node(Settings(**defaults | changes)))
             node.port, node.url = (
                 node.settings.dicom_port,
-                f"http://127.0.0.1:{node.settings.http_port}",
+                f"http://{node.settings.http_host}:{node.settings.http_port}",
             )
             node.session = stack.enter_context(requests.Session())
             node.session.headers["Authorization"] = f"Bearer {node.token}"
@@ -111,7 +114,38 @@ def start_node(tmp_path, warm_pool, monkeypatch):
                 *node.store.spool.incoming.iterdir(),
             ]
             node.carrier.ready.result()
-            eventually(lambda: listening(node.settings.http_port))
             return node
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """Two self-signed identities for 127.0.0.1, as `[tls]` settings that trust only themselves."""
+    folder, made = tmp_path_factory.mktemp("tls"), {}
+    for name in ("ours", "theirs"):
+        certificate, key = folder / f"{name}.pem", folder / f"{name}.key"
+        request = "req -x509 -newkey rsa:2048 -nodes -days 2 -addext subjectAltName=IP:127.0.0.1"
+        run(
+            program("openssl"),
+            *request.split(),
+            "-subj",
+            f"/CN={name}",
+            "-out",
+            certificate,
+            "-keyout",
+            key,
+        )
+        made[name] = {"certificate": certificate, "key": key, "authority": certificate}
+    return made
+
+
+@pytest.fixture(scope="session")
+def backbones(tmp_path_factory):
+    """A folder with the weights of a backbone small enough to train in a test."""
+    folder = tmp_path_factory.mktemp("backbones")
+    torch.manual_seed(0)
+    save_file(
+        timm.create_model("test_resnet").state_dict(), folder / f"{TINY_BACKBONE}.safetensors"
+    )
+    return folder

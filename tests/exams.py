@@ -14,6 +14,8 @@ from densa_node.synthetic import draw_breast, mammogram
 
 FATTY, DENSE = 0.0, 0.95
 SMALL = 384, 312
+TINY_BACKBONE = "test_resnet.r160_in1k"
+TINY = (f"network.backbone={TINY_BACKBONE}", "preprocessing.height=64", "preprocessing.width=48")
 
 
 @cache
@@ -73,16 +75,6 @@ def wavelet(dataset, syntax=uid.JPEG2000Lossless):
     else:
         frame = imagecodecs.htj2k_encode(array, reversible=True)
     return with_frame(dataset, syntax, frame)
-
-
-def lines(report):
-    """A TID 1500 report's result in words."""
-    texts = [
-        e.TextValue
-        for e in report.ContentSequence
-        if e.RelationshipType == "CONTAINS" and "TextValue" in e
-    ]
-    return "\n".join(texts)
 
 
 def cited(report):

@@ -3,7 +3,6 @@
 import time
 from io import BytesIO
 
-from exams import encoded
 from pydicom import dcmread
 
 from densa.job import Worker
@@ -15,6 +14,7 @@ from densa_node.spool import Incoming
 from densa_node.store import Store
 from densa_node.work import Work
 from densa_worker.job import run_job
+from exams import encoded
 
 WORKER = Worker(name="test", device="cpu", slots=1, batch=4)
 

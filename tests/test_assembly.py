@@ -4,17 +4,18 @@ import copy
 from datetime import date, timedelta
 
 import pytest
-from exams import DENSE, FATTY, cited, encoded, exam, image, lines, modified, uids, wavelet
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
-from rig import WORKER
 
 from densa.job import Outcome
 from densa_node import studies
+from densa_node.demo import summary_of
 from densa_node.retention import purge
 from densa_node.spool import Incoming, Refused
 from densa_worker.job import run_job
+from exams import DENSE, FATTY, cited, encoded, exam, image, modified, uids, wavelet
+from rig import WORKER
 
 QUIET = 31
 
@@ -57,7 +58,7 @@ def test_anything_less_waits_for_the_quiet_time_and_says_so(rig, images, note):
     rig.run(after=29)
     assert not rig.reports()
     rig.run(after=2)
-    assert note in lines(*rig.reports())
+    assert note in summary_of(*rig.reports())
 
 
 def test_the_denser_breast_decides(rig):
@@ -82,7 +83,7 @@ def test_a_late_view_gives_a_successor_and_a_late_spot_view_does_not(rig):
     first, second = rig.reports()
     predecessor = second.PredecessorDocumentsSequence[0].ReferencedSeriesSequence[0]
     assert predecessor.ReferencedSOPSequence[0].ReferencedSOPInstanceUID == first.SOPInstanceUID
-    assert cited(second) == uids(images) and "Replaces" in lines(second)
+    assert cited(second) == uids(images) and "Replaces" in summary_of(second)
     assert rig.study()["state"] == "delivered"
     assert rig.study()["images"][-1]["reason"] == "spot compression view"
 
@@ -92,7 +93,7 @@ def test_a_late_implant_withdraws_the_category(rig, tmp_path):
     rig.run(after=QUIET)
     rig.send([image("L", "MLO", StudyInstanceUID="1.2", BreastImplantPresent="YES")])
     rig.run(after=QUIET)
-    assert "not assessed: implant" in lines(rig.reports()[1])
+    assert "not assessed: implant" in summary_of(rig.reports()[1])
     assert rig.study()["category"] is None and len(list((tmp_path / "outbox").iterdir())) == 2
 
 
@@ -199,7 +200,7 @@ def test_a_uid_never_becomes_a_path(rig, tmp_path):
     rig.send([image(SOPInstanceUID="../../../escaped", StudyInstanceUID="../../study")])
     rig.run(after=QUIET)
     assert "not a valid UID" in rig.study()["reason"]
-    assert not [path for path in tmp_path.parent.rglob("*escaped*")]
+    assert not list(tmp_path.parent.rglob("*escaped*"))
 
 
 def test_an_image_that_keeps_killing_workers_costs_only_itself(rig):

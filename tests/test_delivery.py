@@ -4,11 +4,11 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from io import BytesIO
 
 import pytest
-from exams import exam, image
-from peers import Pacs
 from pydicom import dcmread
 
 from densa_node import studies
+from exams import exam, image
+from peers import Pacs
 
 
 def delivery(rig):

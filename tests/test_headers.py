@@ -1,5 +1,4 @@
 import pytest
-from exams import code, image, modified
 from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
@@ -7,6 +6,7 @@ from pydicom import uid
 from densa.errors import UnusableImage
 from densa.record import Grouping, describe
 from densa.reports.header import item
+from exams import code, image, modified
 
 NO_VIEW = {"ViewPosition": None, "ViewCodeSequence": None}
 TOMO = uid.BreastTomosynthesisImageStorage

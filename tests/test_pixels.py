@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from exams import encoded, image, pixels, save, wavelet, with_frame
-from peers import dcmtk, real_data, run
 from pydicom import dcmread, uid
 from pydicom.pixels import apply_voi_lut
 
 from densa.errors import UnusableImage
 from densa.reports.header import item
 from densa_worker.pictures import read_dicom
+from exams import encoded, image, pixels, save, wavelet, with_frame
+from peers import dcmtk, real_data, run
 
 LARGE = 2853, 1901  # halved twice, with odd sizes on the way
 STORED = pixels().astype(np.int32)

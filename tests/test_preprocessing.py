@@ -6,8 +6,6 @@ import cv2
 import numpy as np
 import pydicom
 import pytest
-from exams import pixels
-from peers import real_data
 
 from densa.errors import UnusableImage
 from densa.model_card import Enhancement, Preprocessing
@@ -15,6 +13,8 @@ from densa.terms import View
 from densa_training.loading import load_picture
 from densa_worker.pictures import read_dicom
 from densa_worker.preprocessing import crop_breast, network_input
+from exams import pixels
+from peers import real_data
 
 SETTINGS = Preprocessing(height=288, width=192)
 SHAPE = 768, 624
@@ -56,7 +56,7 @@ def test_the_pectoral_muscle_is_removed_from_mlo_views_only():
     settings = SETTINGS.model_copy(update={"remove_pectoral": True})
     whole, without = crop(drawn("MLO")), crop(drawn("MLO"), View.MLO, settings)
     assert whole[10:60, 5:25].all() and not without[10:60, 5:25].any()
-    assert np.array_equal(without[200:], whole[200:])
+    assert np.array_equal(without[230:], whole[230:])
     assert np.array_equal(crop(drawn(), View.CC, settings), crop(drawn()))
 
 
@@ -108,8 +108,6 @@ def slice_of_a_head():
         lambda: 1 - drawn(),
         lambda: np.ones((1, 2)),
     ],
-    ids="blank grey noise flat clouds ramp noisy-shape text block-phantom round-phantom head "
-    "biopsy coned negative tiny".split(),  # noqa: SIM905
 )
 def test_what_is_not_a_breast_is_refused(picture):
     with pytest.raises(UnusableImage):

@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 
 import pytest
-from exams import exam, image, save, wavelet
-from peers import dcmtk, eventually, real_data, run, storescu
 from pydicom import dcmread, uid
 from pynetdicom import AE, build_context
 from pynetdicom.dimse_messages import C_STORE_RQ
@@ -17,6 +15,8 @@ from pynetdicom.dimse_primitives import C_STORE
 
 from densa.dicomfile import read_header
 from densa.errors import DensaError
+from exams import exam, image, save, wavelet
+from peers import dcmtk, eventually, real_data, run, storescu
 
 MG = uid.DigitalMammographyXRayImageStorageForPresentation
 

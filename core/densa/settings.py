@@ -95,7 +95,7 @@ class Peer(Frozen):
 
 class Destination(Peer):
     name: str = Field(default_factory=lambda fields: fields.get("address", ""))
-    reports: tuple[Literal["tid1500", "cad-sr", "scorecard"], ...] = Field(
+    reports: tuple[Literal["tid1500", "tid1500-text", "cad-sr", "scorecard"], ...] = Field(
         ("tid1500",), min_length=1
     )
     codes: Literal["sct", "srt"] = "sct"

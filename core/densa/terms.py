@@ -49,6 +49,7 @@ SLOTS: tuple[Slot, ...] = tuple((side, view) for side in Side for view in View)
 
 class ReportFormat(StrEnum):
     TID_1500 = "tid1500"
+    TID_1500_TEXT = "tid1500-text"
     CAD_SR = "cad-sr"
     CAD_SR_SRT = "cad-sr-srt"
     SCORECARD = "scorecard"

@@ -3,6 +3,7 @@
 import queue
 import socket
 import tempfile
+import textwrap
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -53,7 +54,7 @@ def run_demo(keep: bool) -> None:
         with Node(settings) as node:
             node.carrier.ready.result()
             print("Sending a synthetic four-view exam by C-STORE. It is drawn, not a patient's.")
-            _send(draw_exam(0.6), settings)
+            _send(draw_exam(0.9), settings)
             try:
                 _show(reports.get(timeout=_WAIT_SECONDS))
             except queue.Empty:
@@ -78,12 +79,17 @@ def _send(exam: Sequence[Dataset], settings: Settings) -> None:
                 raise DensaError(f"the node refused an image: {answer.get('ErrorComment')}")
 
 
+def summary_of(report: Dataset) -> str:
+    """A TID 1500 report's result in words."""
+    summary = next(entry for entry in report.ContentSequence if entry.ValueType == "CONTAINER")
+    return "\n".join(
+        line for text in summary.ContentSequence for line in text.TextValue.splitlines()
+    )
+
+
 def _show(report: Dataset) -> None:
     print(f"\nThe PACS received a {report.SOPClassUID.name} for {report.PatientName}:\n")
-    for entry in report.ContentSequence:
-        if entry.RelationshipType == "CONTAINS" and entry.ValueType == "TEXT":
-            for line in entry.TextValue.splitlines():
-                print(f"    {line}")
+    print(textwrap.indent(summary_of(report), "    "))
 
 
 def _send_more(settings: Settings) -> None:

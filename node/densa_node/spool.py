@@ -19,6 +19,7 @@ from densa.settings import Settings
 OUT_OF_RESOURCES = 0xA700
 CANNOT_UNDERSTAND = 0xC000
 PROCESSING_FAILURE = 0x0110
+PREAMBLE = bytes(128) + b"DICM"
 _CHECK_BYTES = 4 * 2**20
 
 
@@ -64,6 +65,10 @@ class Incoming:
         self._file: BinaryIO | None = None
         self._refusal: Refused | None = None
         self._size = self._checked = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._size
 
     def write(self, data: bytes | memoryview) -> None:
         if self._refusal:

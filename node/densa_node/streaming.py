@@ -16,7 +16,7 @@ from pynetdicom.dimse_messages import C_STORE_RQ
 from pynetdicom.dsutils import create_file_meta
 from pynetdicom.pdu_primitives import P_DATA
 
-from densa_node.spool import Incoming
+from densa_node.spool import PREAMBLE, Incoming
 
 MAX_PDU = 2**20
 _COMMAND, _LAST = 1, 2  # bits of the message control header, PS3.8 E.2
@@ -76,7 +76,7 @@ class SpoolingProvider(DIMSEServiceProvider):
             transfer_syntax=context.transfer_syntax[0],
         )
         head = DicomBytesIO()
-        head.write(bytes(128) + b"DICM")
+        head.write(PREAMBLE)
         write_file_meta_info(head, meta)
         incoming = self._begin()
         incoming.write(head.getvalue())

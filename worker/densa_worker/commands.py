@@ -24,7 +24,7 @@ def assess(
         Path | None, typer.Option(metavar="DIR", help="Write each study's report here.")
     ] = None,
     report: Annotated[
-        str, typer.Option(metavar="FORMAT,...", help="tid1500, cad-sr, cad-sr-srt or scorecard.")
+        str, typer.Option(metavar="FORMAT,...", help="tid1500, tid1500-text, cad-sr, scorecard...")
     ] = "tid1500",
     model: ModelOption = None,
     device: DeviceOption = None,

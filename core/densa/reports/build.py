@@ -13,6 +13,7 @@ from densa.terms import ReportFormat
 
 _BUILDERS: dict[ReportFormat, Callable[[Subject], Dataset]] = {
     ReportFormat.TID_1500: tid1500.build,
+    ReportFormat.TID_1500_TEXT: tid1500.build,
     ReportFormat.CAD_SR: lambda subject: cad_sr.build(subject, legacy_codes=False),
     ReportFormat.CAD_SR_SRT: lambda subject: cad_sr.build(subject, legacy_codes=True),
     ReportFormat.SCORECARD: scorecard.build,

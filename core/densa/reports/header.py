@@ -21,6 +21,7 @@ from densa.terms import ReportFormat
 
 _SERIES = {
     ReportFormat.TID_1500: (9001, "Densa breast density"),
+    ReportFormat.TID_1500_TEXT: (9005, "Densa breast density, as text"),
     ReportFormat.CAD_SR: (9002, "Densa breast density only, no lesion CAD"),
     ReportFormat.CAD_SR_SRT: (9003, "Densa breast density only, no lesion CAD"),
     ReportFormat.SCORECARD: (9004, "Densa density scorecard, not a mammogram"),

@@ -32,7 +32,7 @@ def build(subject: Subject) -> Dataset:
         Modality="OT",
         ImageType=["DERIVED", "SECONDARY"],
         ConversionType="SYN",
-        Laterality="",
+        ImageLaterality="U",
         PatientOrientation="",
         BurnedInAnnotation="NO",
         ImageComments=" ".join(wording.summary(subject.assessment, bool(subject.predecessor))),
@@ -52,7 +52,7 @@ def build(subject: Subject) -> Dataset:
 
 def draw(subject: Subject) -> Image.Image:
     assessment, card = subject.assessment, _Card()
-    card.write(_MARGIN, 70, "BREAST DENSITY  -  BI-RADS 5th edition", 26, _FAINT)
+    card.write(260, 92, "BREAST DENSITY  -  BI-RADS 5th edition", 24, _FAINT)
     if assessment.breasts:
         grade = deciding(assessment.breasts)
         card.write(_MARGIN + 75, 195, grade.category, 170, _ACCENT, "mm")
@@ -64,7 +64,7 @@ def draw(subject: Subject) -> Image.Image:
         for side, left in ((Side.RIGHT, _MARGIN), (Side.LEFT, SIZE[0] // 2 + 20)):
             _draw_breast(card, subject, side, left)
     else:
-        card.write(_MARGIN, 130, "Not assessed", 64, _CAUTION)
+        card.write(260, 130, "Not assessed", 64, _CAUTION)
         card.paragraphs(230, [wording.headline(assessment)], 28, _TEXT)
     replaces = [wording.REPLACES] if subject.predecessor else []
     notes = " ".join([*assessment.notes, *replaces])
@@ -90,7 +90,7 @@ def _draw_breast(card: "_Card", subject: Subject, side: Side, left: int) -> None
             )
         card.pen.rectangle((x, y, x + _TILE[0], y + _TILE[1]), outline=_LINE, width=2)
         label = f"{side} {view}" + ("" if (side, view) in thumbnails else " not used")
-        card.write(x + 10, y + 8, label, 20, _ACCENT)
+        card.pen.text((x + 10, y + 8), label, _TEXT, _font(20), stroke_width=2, stroke_fill="black")
 
 
 @cache

@@ -11,10 +11,12 @@ from densa.assessment import Grade, deciding
 from densa.record import ImageRecord
 from densa.reports import wording
 from densa.reports.header import Subject
-from densa.terms import CATEGORIES, Side
+from densa.terms import CATEGORIES, ReportFormat, Side
 
 _DEVICE_UID = "2.25.190422386143516349162470573204818237551"
 _TITLE = Code("126000", "DCM", "Imaging Measurement Report")
+# Under the standard title OHIF looks for outlines to draw, finds none, and shows no text.
+_TEXT_TITLE = Code("REPORT", wording.PRIVATE_SCHEME, "Breast Density Report")
 _BREAST = Code("76752008", "SCT", "Breast")
 _LATERALITIES = {
     Side.RIGHT: Code("24028007", "SCT", "Right"),
@@ -49,19 +51,28 @@ def build(subject: Subject) -> Dataset:
         ),
         Code("363679005", "SCT", "Imaging procedure"),
         groups,
-        title=_TITLE,
+        title=_TITLE if subject.format is ReportFormat.TID_1500 else _TEXT_TITLE,
     )[0]
     # The template is extensible. The result in words goes first, where a reader looks.
-    first, *rest = wording.summary(assessment, subject.predecessor is not None)
-    for name, words in (
-        (Code("121077", "DCM", "Conclusion"), first),
-        (Code("121106", "DCM", "Comment"), "\r\n".join(rest)),
-    ):
-        text = sr.TextContentItem(name, words, sr.RelationshipTypeValues.CONTAINS)
-        root.ContentSequence.insert(len(root.ContentSequence) - 1, text)
+    root.ContentSequence.insert(len(root.ContentSequence) - 1, _in_words(subject))
     report = Dataset(root)
     report.SOPClassUID = ComprehensiveSRStorage
     return report
+
+
+def _in_words(subject: Subject) -> sr.ContainerContentItem:
+    contains = sr.RelationshipTypeValues.CONTAINS
+    headline, *rest = wording.summary(subject.assessment, subject.predecessor is not None)
+    summary = sr.ContainerContentItem(
+        Code("121111", "DCM", "Summary"), is_content_continuous=False, relationship_type=contains
+    )
+    summary.ContentSequence = sr.ContentSequence(
+        [
+            sr.TextContentItem(Code("121077", "DCM", "Conclusion"), headline, contains),
+            sr.TextContentItem(Code("121106", "DCM", "Comment"), "\r\n".join(rest), contains),
+        ]
+    )
+    return summary
 
 
 def _group(
@@ -78,8 +89,10 @@ def _group(
             chance = _private(f"P-{letter.upper()}", f"Probability of category {letter}")
             measurements.append(sr.Measurement(chance, round(100 * probability, 1), _PERCENT))
         if grade.borderline:
-            rival = _private(f"NEAR-{grade.borderline.upper()}", f"Category {grade.borderline}")
-            mark = _private("BORDERLINE", "Borderline with")
+            rival = _private(
+                f"NEAR-{grade.borderline.upper()}", f"Borderline with {grade.borderline}"
+            )
+            mark = _private("BORDERLINE", "Borderline mark")
             evaluations.append(sr.QualitativeEvaluation(mark, rival))
     return sr.MeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(generate_uid(None), name),

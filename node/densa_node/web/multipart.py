@@ -1,6 +1,7 @@
 """Stream a multipart request's parts into the spool, one object at a time."""
 
 import asyncio
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from email.message import Message
@@ -14,10 +15,11 @@ from starlette.requests import ClientDisconnect
 from densa.record import ImageRecord
 from densa_node.dimse import IDLE_SECONDS
 from densa_node.intake import Transfer
-from densa_node.spool import CANNOT_UNDERSTAND, Incoming, Refused
+from densa_node.spool import CANNOT_UNDERSTAND, PREAMBLE, Incoming, Refused
 
 MAX_PARTS = 10_000
 _HAND_OVER = 2**20
+_FILE_META = re.compile(rb"\x02\x00.\x00(UL|OB|UI)", re.S)
 
 
 @dataclass
@@ -89,6 +91,9 @@ class _Reader:
         self.transfer.end(cleanly)
 
     def _data(self, data: bytes, start: int, end: int) -> None:
+        # dicomweb-client leaves the preamble out when a data set was built in memory.
+        if self._incoming.is_empty and _FILE_META.match(data, start, end):
+            self._incoming.write(PREAMBLE)
         self._incoming.write(memoryview(data)[start:end])
 
     def _store(self) -> None:

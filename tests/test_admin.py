@@ -1,0 +1,240 @@
+"""The admin API and its command line."""
+
+import platform
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import requests
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+from typer.testing import CliRunner
+
+from densa.errors import DensaError
+from densa.model_card import CARD_FILE, find_model, read_card
+from densa.retraining import Comparison, JobRequest, Standing
+from densa_node import admin_commands, labels, studies
+from densa_node.accounts import Accounts, LoginRefused, TooManyAttempts, audit_trail
+from densa_node.demo import free_port, summary_of
+from densa_node.retention import purge
+from densa_node.rows import Row
+from densa_node.training_jobs import TrainingJobs
+from exams import DENSE, FATTY, TINY, exam, image, save
+from peers import DENSA, eventually, running, storescu
+
+
+def test_the_migrations_build_the_tables_that_the_code_uses(rig):
+    with rig.store.ledger.reading() as session:
+        assert (
+            compare_metadata(MigrationContext.configure(session.connection()), Row.metadata) == []
+        )
+    with rig.store.ledger.writing() as session:
+        session.execute(text("UPDATE alembic_version SET version_num = 'future'"))
+    with pytest.raises(DensaError, match="later Densa"):
+        rig.restart()
+
+
+def test_search_export_and_delete(start_node, tmp_path):
+    node = start_node(quiet_seconds=300)
+    rows = [
+        ("ACC1", "P1", "20200101"),
+        ("ACC2", "=cmd()", "20210101"),
+        ("B%", "acc-lookalike", "20220101"),
+    ]
+    sent = [image(AccessionNumber=a, PatientID=p, StudyDate=d) for a, p, d in rows]
+    storescu(node.port, save(sent, tmp_path))
+
+    def find(**query):
+        return [study["accession"] for study in node.studies(**query)]
+
+    assert find(q="acc") == find(state="waiting", q="") == ["B%", "ACC2", "ACC1"]
+    assert find(accession="acc1") == find(patient_id="P1") == find(date_to="2020-06-01") == ["ACC1"]
+    assert find(q="%") == find(state="failed") == [] and find(limit=1, offset=1) == ["ACC2"]
+    assert "date_to" in node.http("GET", "/api/studies?date_to=soon").json()["detail"]
+    export = node.http("GET", "/api/studies.csv?accession=ACC2").text.splitlines()
+    assert len(export) == 2 and ",'=cmd()," in export[1]
+    assert node.http("POST", "/api/studies/1/process").status_code == 204
+    eventually(lambda: find(state="assessed") == ["ACC1"])
+    assert node.http("GET", "/api/studies/1/report").content[128:132] == b"DICM"
+    assert "no destination" in node.http("POST", "/api/studies/1/resend").json()["detail"]
+    metrics = node.http("GET", "/metrics").text
+    assert (
+        'densa_studies{state="waiting"} 2' in metrics
+        and 'objects_total{outcome="stored"} 3' in metrics
+    )
+    node.http("DELETE", "/api/studies/1")
+    assert node.http("GET", "/api/studies/1").status_code == 404 and len(node.files()) == 2
+    assert node.http("GET", "/api/audit").json()[0]["action"] == "deleted"
+
+
+def test_labels_agreement_and_keeping(rig, tmp_path):
+    for accession, patient in (("A1", "1"), ("A2", "2"), ("A3", "3"), ("A3", "4")):
+        rig.send([image(AccessionNumber=accession, PatientID=patient)])
+    rig.run(after=31)
+    category = rig.studies()[0]["category"]
+    (table := tmp_path / "ris.csv").write_text(
+        f"Accession;Density\na1;{category}\nA3;a\nA9;a\nA2;5\n"
+    )
+    outcome = labels.import_labels(rig.store, table, keep=True, actor="test")
+    assert (outcome["labelled"], [row["row"] for row in outcome["skipped"]]) == (1, [3, 4, 5])
+    labels.set_label(rig.store, 2, "a", keep=False, actor="test")
+    rig.now += 10 * 86_400
+    purge(rig.store)
+    result = labels.agreement(rig.store)
+    assert (result["accuracy"], result["kappa_linear"], result["trainable"], len(rig.files())) == (
+        0.5,
+        0,
+        1,
+        1,
+    )
+    with pytest.raises(DensaError, match="purged"):
+        studies.reprocess(rig.store, 2, "test")
+
+
+def test_logins_are_limited_expire_and_end_with_the_user(rig):
+    accounts = Accounts(rig.store.ledger)
+    by_token = accounts.log_in("", "token", "here", "token")
+    accounts.set_password("ann", "a long password", "test")
+    assert accounts.login(by_token) is None
+    for address in "abcde":
+        with pytest.raises(LoginRefused, match="not right"):
+            accounts.log_in("ann", "token", address, "token")
+    with pytest.raises(TooManyAttempts):
+        accounts.log_in("ann", "a long password", "f", "token")
+    rig.now += 301
+    first = accounts.log_in("ann", "a long password", "f", "token")
+    assert accounts.login(first).user == "ann"
+    rig.now += 9 * 3600
+    second = accounts.log_in("ann", "a long password", "f", "token")
+    assert accounts.login(first) is None and accounts.login(second)
+    accounts.remove("ann", "test")
+    assert accounts.login(second) is None
+
+
+def test_a_login_cookie_needs_the_csrf_token_and_opens_no_dicomweb(start_node):
+    node, browser = start_node(), requests.Session()
+    assert browser.get(node.url).url.endswith("/login")
+    page = browser.post(f"{node.url}/login", {"password": node.token}).text
+    (token,) = re.findall(r'csrf-token" content="(.+?)"', page)
+    rollback = f"{node.url}/api/models/rollback"
+    assert browser.post(rollback).status_code == 403
+    assert browser.post(rollback, headers={"X-CSRF-Token": token}).status_code == 409
+    assert browser.get(f"{node.url}/dicom-web/studies").status_code == 401
+
+
+@pytest.fixture
+def denser_model(tmp_path):
+    """The default model with its boundaries moved, so that it calls everything d."""
+    folder = shutil.copytree(find_model(None), tmp_path / "denser")
+    card = read_card(folder)
+    moved = card.calibration.model_copy(update={"offsets": (0, 0, 0, 99)})
+    (folder / CARD_FILE).write_text(
+        card.model_copy(update={"name": "denser", "calibration": moved}).model_dump_json()
+    )
+    return folder
+
+
+def test_a_worse_or_uncompared_model_needs_force(rig, denser_model):
+    candidate, active = rig.models.add(denser_model), rig.models.find("")
+    with pytest.raises(DensaError, match="not been compared"):
+        rig.models.promote("denser", "test")
+    for kappa, patients, objection in ((0.5, 30, "worse"), (0.7, 3, "needs 10 patients")):
+        new = Standing(name="denser", digest=candidate.digest, kappa_linear=kappa)
+        old = Standing(name=active.name, digest=active.digest, kappa_linear=0.6)
+        rig.models.record(Comparison(candidate=new, active=old, patients=patients, cases=patients))
+        with pytest.raises(DensaError, match=objection):
+            rig.models.promote("denser", "test")
+    rig.models.promote("denser", "ann", force=True)
+    entry = audit_trail(rig.store.ledger)[0]
+    assert entry["actor"] == "ann" and "forced" in entry["action"]
+
+
+def test_promotion_from_the_shell_reaches_a_running_node_mid_study(
+    start_node, pacs, denser_model, tmp_path
+):
+    node, images = start_node(send_to=[pacs.address], quiet_seconds=300), exam(FATTY)
+
+    def shell(*words):
+        arguments = [*map(str, words), "--data-dir", str(node.settings.data_dir)]
+        return CliRunner().invoke(admin_commands.app, arguments, catch_exceptions=False).output
+
+    storescu(node.port, save(images[:2], tmp_path))
+    eventually(lambda: not node.http("GET", "/api/overview").json()["queued_images"])
+    shell("models", "promote", denser_model, "--force")
+    storescu(node.port, save(images[2:], tmp_path))
+    assert re.search(r"density d.*Model denser", summary_of(pacs.wait()[0]), re.S)
+    assert re.search(r"denser +\w+ +yes", shell("models", "list"))
+    assert "default-1 is active" in shell("models", "rollback")
+    shell("studies", "reprocess", 1)
+    assert "Model default-1" in summary_of(pacs.wait(2)[1])
+    assert '"model": "default-1"' in shell("studies", "show", 1)
+
+
+def labelled_site(rig, count):
+    for number in range(count):
+        rig.send(
+            [image(density=DENSE if number % 2 else FATTY, seed=number, PatientID=f"P{number}")]
+        )
+        labels.set_label(rig.store, number + 1, "d" if number % 2 else "b", True, "test")
+
+
+def test_a_job_runs_at_low_priority_resumes_and_can_be_cancelled(make_rig, backbones):
+    rig = make_rig(backbone_dir=backbones)
+    labelled_site(rig, 12)
+    jobs = TrainingJobs(rig.store, rig.models)
+    job = jobs.start(
+        JobRequest(method="default", site_labels=True, folds=0, epochs=1000, settings=TINY), "test"
+    )
+    known = set(psutil.Process().children())
+
+    def epoch():
+        return jobs.describe(job)[0]["progress"].get("epoch", 0)
+
+    with ThreadPoolExecutor(1) as thread:
+        first = thread.submit(jobs.run_next)
+        reached = eventually(epoch, 300)
+        (child,) = set(psutil.Process().children()) - known
+        assert child.nice() == 19
+        jobs.stopping.set()
+        first.result()
+        assert not child.is_running() and jobs.describe(job)[0]["state"] == "running"
+        reached, jobs = epoch(), TrainingJobs(rig.store, rig.models)
+        second = thread.submit(jobs.run_next)
+        eventually(lambda: epoch() > reached + 3, 300)
+        log = (jobs.folder(job) / "log.txt").read_text()
+        jobs.cancel(job, "test")
+        second.result()
+    assert log.count("epoch 2 of") == 1 or reached <= 2
+    assert (
+        jobs.describe(job)[0]["state"] == "cancelled" and not (jobs.folder(job) / "site").exists()
+    )
+
+
+def test_a_training_worker_takes_jobs_over_http(make_rig, start_node, backbones, tmp_path):
+    rig = make_rig()
+    labelled_site(rig, 12)
+    rig.run(after=31)
+    node = start_node(broker=f"redis://127.0.0.1:{free_port()}")
+    env = {"DENSA_API_TOKEN": node.token, "DENSA_BACKBONE_DIR": str(backbones)}
+    with running([*DENSA, "worker", "--training", "--node", node.url], tmp_path / "log", env=env):
+        eventually(lambda: "ready" in (tmp_path / "log").read_text())
+        order = {
+            "method": "default",
+            "site_labels": True,
+            "folds": 0,
+            "epochs": 1,
+            "settings": TINY,
+        }
+        assert (
+            node.http("POST", "/api/training-jobs", json=order | {"data": ["/etc"]}).status_code
+            == 409
+        )
+        assert node.http("POST", "/api/training-jobs", json=order).status_code == 201
+        eventually(lambda: node.training.describe(1)[0]["state"] in ("done", "failed"), 300)
+    job = node.http("GET", "/api/training-jobs/1").json()
+    assert (job["error"], job["worker"]) == (None, platform.node())
+    assert job["model"] in [model["name"] for model in node.http("GET", "/api/models").json()]
+    assert "Cohen" in node.http("GET", "/api/training-jobs/1/report").text

@@ -1,0 +1,112 @@
+"""Real Celery workers on a real redis-server."""
+
+import base64
+import json
+import os
+import signal
+from contextlib import closing, contextmanager
+
+import redis
+
+from densa.settings import Settings
+from densa_node.demo import free_port
+from densa_worker.celery_carrier import CeleryCarrier
+from exams import exam, save
+from peers import DENSA, eventually, kill, missing, program, run, running, storescu
+
+
+def redis_server(tmp_path, port, *flags):
+    command = (
+        program("redis-server"),
+        "--bind",
+        "127.0.0.1",
+        "--save",
+        "",
+        *(flags or ("--port", port)),
+    )
+    return running(command, tmp_path / "redis.log", port)
+
+
+def worker(tmp_path, broker, *flags, prefix=(), **env):
+    command = *prefix, *DENSA, "worker", "--broker", broker, *flags
+    return running(command, tmp_path / "worker.log", env={"DENSA_WORKERS": "1", **env})
+
+
+def test_the_node_receives_while_redis_and_workers_are_down(start_node, pacs, tmp_path):
+    port = free_port()
+    broker, flags = f"redis://:hush@127.0.0.1:{port}", ("--port", port, "--requirepass", "hush")
+    node = start_node(broker=broker, send_to=[pacs.address])
+    storescu(node.port, save(exam(PatientID="SECRET", PatientName="HIDDEN"), tmp_path))
+    assert node.http("GET", "/healthz").json() == {"status": "degraded"}
+    with redis_server(tmp_path, port, *flags) as server:
+        (message, *_) = eventually(lambda: redis.from_url(broker).lrange("densa", 0, -1))
+        envelope = json.loads(message)
+        assert envelope["content-type"] == "application/json"
+        assert json.loads(base64.b64decode(envelope["body"]))[:2] == [
+            [str(node.settings.data_dir)],
+            {},
+        ]
+        kill(server)
+        with worker(tmp_path, broker) as process, redis_server(tmp_path, port, *flags):
+            assert pacs.wait()[0].PatientID == "SECRET"
+            assert len(node.http("GET", "/api/overview").json()["workers"]) == 1
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(60) == 0
+    log = (tmp_path / "worker.log").read_text()
+    assert not any(word in log for word in ("hush", "SECRET", "HIDDEN"))
+
+
+@contextmanager
+def other_machine(hidden):
+    """A network namespace, joined to this one by a cable, in which a folder cannot be seen."""
+    name, ip = f"densa{os.getpid()}", program("ip")
+    if run(ip, "netns", "add", name, check=False).returncode:
+        missing("the right to make network namespaces")
+    try:
+        for step in (
+            f"link add {name} type veth peer name eth0 netns {name}",
+            f"addr add 198.18.77.1/30 dev {name}",
+            f"link set {name} up",
+            f"-n {name} addr add 198.18.77.2/30 dev eth0",
+            f"-n {name} link set eth0 up",
+        ):
+            run(ip, *step.split())
+        hide = 'mount -t tmpfs none "$0" && exec "$@"'
+        yield "198.18.77.1", (ip, "netns", "exec", name, "sh", "-c", hide, hidden)
+    finally:
+        run(ip, "link", "delete", name, check=False)
+        run(ip, "netns", "delete", name)
+
+
+def test_a_worker_with_its_own_network_and_no_shared_disk(start_node, pacs, tmp_path):
+    port, data = free_port(), tmp_path / "data"
+    with other_machine(data) as (host, prefix):
+        broker = f"redis://:hush@{host}:{port}"
+        flags = "--port", port, "--requirepass", "hush", "--bind", "127.0.0.1", host
+        node = start_node(broker=broker, send_to=[pacs.address], http_host=host)
+        storescu(node.port, save(exam(), tmp_path / "exam"))
+        assert not run(*prefix, "ls", "-A", data).stdout
+        with (
+            redis_server(tmp_path, port, *flags),
+            worker(tmp_path, broker, "--node", node.url, prefix=prefix, DENSA_API_TOKEN=node.token),
+        ):
+            assert pacs.wait()[0].Modality == "SR"
+
+
+def test_rediss_checks_the_servers_certificate(tmp_path, certificates):
+    port, ours = free_port(), certificates["ours"]
+    files = "--tls-cert-file", ours["certificate"], "--tls-key-file", ours["key"]
+    flags = "--port", 0, "--tls-port", port, *files, "--tls-ca-cert-file", ours["authority"]
+    with redis_server(tmp_path, port, *flags):
+        for name, fault in (("ours", None), ("theirs", "certificate verify failed")):
+            settings = Settings(broker=f"rediss://127.0.0.1:{port}", tls=certificates[name])
+            with closing(CeleryCarrier(settings, None, None)) as carrier:
+                carrier.ready.result()
+                assert fault in carrier.problem() if fault else carrier.problem() is None
+
+
+def test_a_worker_does_not_start_on_a_gpu_that_is_not_there():
+    done = run(
+        *DENSA, "worker", "--broker", "redis://127.0.0.1:1", "--device", "cuda:63", check=False
+    )
+    assert done.returncode == 1 and "CUDA devices" in done.stderr

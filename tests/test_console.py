@@ -1,0 +1,123 @@
+"""The console's main flows, in Chromium."""
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from densa_node.accounts import Accounts
+from exams import DENSE, FATTY, exam, image, save
+from peers import Pacs, eventually, program, storescu
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def page():
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=program("chromium")).new_page()
+        page.on("dialog", lambda dialog: dialog.accept())
+        faults = []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on(
+            "console", lambda line: "Content Security" in line.text and faults.append(line.text)
+        )
+        yield page
+        assert not faults
+
+
+def press(page, name):
+    page.get_by_role("button", name=name).first.click()
+
+
+def visit(page, name):
+    page.get_by_role("navigation").get_by_role("link", name=name).click()
+
+
+def says(page, words):
+    expect(page.locator("body")).to_contain_text(words)
+
+
+def test_from_an_accession_number_to_the_result(page, start_node, tmp_path):
+    pacs = Pacs()
+    node = start_node(send_to=[pacs.address], quiet_seconds=300)
+    Accounts(node.store.ledger).set_password("ann", "a long password", "test")
+    page.goto(node.url)
+    for password, answer in (("wrong", "not right"), ("a long password", "No studies yet")):
+        page.get_by_label("User").fill("ann")
+        page.get_by_label("Password").fill(password)
+        press(page, "Log in")
+        says(page, answer)
+    markup = "<IMG SRC=X ONERROR=ALERT(1)>"
+    images = exam(AccessionNumber="ACC7", PatientName=markup)
+    images[3].PaddleDescription = "SPOT"
+    storescu(node.port, save([*images, image(AccessionNumber="OTHER")], tmp_path))
+    page.get_by_label("Accession number").fill("acc7")
+    press(page, "Search")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.get_by_role("link", name="ACC7").click()
+    says(page, markup)
+    press(page, "Process now")
+    for words in ("spot compression view", "from one view", "cannot connect"):
+        says(page, words)
+    expect(page.locator("figure img")).to_have_count(4)
+    expect(page.locator("figure img").first).to_have_js_property("naturalHeight", 310)
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download tid1500").click()
+    assert download.value.path().read_bytes()[128:132] == b"DICM"
+    visit(page, "Overview")
+    press(page, "Echo")
+    expect(page.get_by_role("status")).to_contain_text("cannot connect")
+    pacs.start()
+    press(page, "Echo")
+    says(page, "answers.")
+    pacs.wait()
+    page.goto(f"{node.url}/studies/1")
+    page.get_by_label("Radiologist's category").select_option("b")
+    press(page, "Save")
+    says(page, "Radiologist's label b (ann)")
+    press(page, "Delete")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.locator("[type=file]").set_input_files(save(exam(AccessionNumber="TRIAL"), tmp_path))
+    expect(page.locator("tr", has_text="TRIAL")).to_contain_text("assessed")
+    visit(page, "Audit")
+    for action in ("viewed", "label b", "deleted"):
+        expect(page.locator("tr", has_text=action).first).to_contain_text("ann")
+    press(page, "Log out")
+    says(page, "Log in")
+    pacs.stop()
+    assert len(pacs.received) == 1
+
+
+def test_retraining_from_labels_to_rollback(page, start_node, tmp_path):
+    node, count = start_node(), 64
+    kinds = [(DENSE, "d") if number % 2 else (FATTY, "b") for number in range(count)]
+    images = [
+        image(density=density, seed=n, PatientID=f"P{n}", AccessionNumber=f"A{n}")
+        for n, (density, _) in enumerate(kinds)
+    ]
+    storescu(node.port, save(images, tmp_path))
+    rows = "".join(f"A{n};{label}\n" for n, (_, label) in enumerate(kinds))
+    (tmp_path / "ris.csv").write_text(f"Accession;Density\n{rows}")
+    eventually(lambda: len(node.studies(state="assessed", limit=count)) == count)
+    page.goto(node.url)
+    page.get_by_label("API token").fill(node.token)
+    press(page, "Log in")
+    visit(page, "Labels")
+    page.get_by_label("RIS export").set_input_files(tmp_path / "ris.csv")
+    page.get_by_label("Keep these").check()
+    press(page, "Upload")
+    says(page, f"Labelled {count} studies")
+    visit(page, "Retraining")
+    press(page, "Start")
+    expect(page.locator("#jobs .done, #jobs .failed")).to_have_text("done", timeout=300_000)
+    page.get_by_role("link", name="Report").click()
+    says(page, "Before calibration")
+    page.goto(f"{node.url}/models")
+    says(page, "whom neither has seen")
+    page.get_by_role("button", name="Promote", exact=True).click()
+    expect(page.locator("h2:has(.active)")).to_contain_text("calibrated-")
+    page.goto(f"{node.url}/studies/2")
+    press(page, "Reprocess")
+    says(page, "Model calibrated-")
+    visit(page, "Models")
+    press(page, "Roll back to default-1")
+    expect(page.locator("h2:has(.active)")).to_contain_text("default-1")

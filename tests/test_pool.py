@@ -1,0 +1,102 @@
+"""The process pool, and `densa assess` on top of it."""
+
+import json
+import os
+import shutil
+import threading
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from pydicom import dcmread
+
+from densa.errors import DensaError
+from densa.job import ExamineJob, ImageJob
+from densa.model_card import WEIGHTS_FILE, find_model, model_ref, read_card
+from densa.terms import SLOTS
+from densa_worker.devices import find_device
+from densa_worker.job import examine
+from densa_worker.model import Model
+from densa_worker.pool import Pool
+from exams import encoded, exam, image, save
+from peers import DENSA, eventually, real_data, run
+
+
+def job(*paths):
+    return ExamineJob(images=[ImageJob(path=path, slot=SLOTS[0]) for path in paths])
+
+
+def test_a_hang_or_a_crash_costs_one_job(tmp_path):
+    os.mkfifo(endless := tmp_path / "endless.dcm")  # opening it blocks, as a stuck decoder would
+    known, pool, model = (
+        set(psutil.Process().children()),
+        Pool("cpu", 1, 3),
+        model_ref(find_model(None)),
+    )
+    assert "hung for 3 s" in pool.run(model, job(endless)).failure
+    pool.warm(model)
+    (child,) = set(psutil.Process().children()) - known
+    threading.Timer(0.5, child.kill).start()
+    assert "crashed" in pool.run(model, job(endless)).failure
+    assert pool.run(model, job(*save([image()], tmp_path))).findings[0].features
+    pool.close()
+    eventually(lambda: set(psutil.Process().children()) <= known)
+
+
+def test_weights_that_training_did_not_write_are_refused(tmp_path):
+    folder = shutil.copytree(find_model(None), tmp_path / "model")
+    assert (folder / WEIGHTS_FILE).stat().st_size < 25e6 and read_card(folder).training.steps
+    with (folder / WEIGHTS_FILE).open("r+b") as file:
+        file.seek(-64, 2)
+        file.write(bytes(64))
+    done = run(*DENSA, "serve", "--model", folder, "--data-dir", tmp_path / "data", check=False)
+    assert done.returncode == 1 and "not the trained file" in done.stderr
+
+
+def test_asking_for_a_gpu_that_is_not_there():
+    with pytest.raises(DensaError, match=r"cuda:63 was asked for, but PyTorch finds \d"):
+        find_device("cuda:63")
+
+
+@pytest.mark.parametrize(
+    "device",
+    [
+        "cpu",
+        pytest.param(
+            "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+        ),
+    ],
+)
+def test_a_batch_in_reduced_precision_answers_as_float32_does_singly(device, tmp_path):
+    images = job(*save([image(density=d) for d in (0.0, 0.4, 0.7, 0.95)], tmp_path)).images
+    fast, exact = Model(find_model(None), device), Model(find_model(None), "cpu", torch.float32)
+    batch = examine(images, fast, threads=2)
+    for one, finding in zip(images, batch, strict=True):
+        pair = finding, *examine([one], exact)
+        logits = exact.logits([np.frombuffer(found.features, np.float32) for found in pair])
+        assert np.ptp(exact.card.calibration.probabilities(logits), axis=0).max() < 0.03
+
+
+def test_assess_carries_on_past_bad_files(tmp_path):
+    folder, sound = tmp_path / "in", exam(PatientID="A")
+    save([*sound, sound[0], image(PatientID="B", PaddleDescription="SPOT")], folder / "deep")
+    (folder / "0-a-damaged-copy.dcm").write_bytes(encoded(sound[1])[:-9000])
+    (folder / "notes.txt").write_text("not DICOM")
+    done = run(*DENSA, "assess", folder, "--json", "--report-dir", tmp_path / "out")
+    results = {line["patient_id"]: line for line in map(json.loads, done.stdout.splitlines())}
+    assert "notes.txt: not a DICOM file" in done.stderr
+    assert (results["B"]["category"], results["B"]["reason"]) == (None, "spot compression view")
+    assert results["A"]["model"] == "default-1" and results["A"]["reason"] is None
+    assert [one["used"] for one in results["A"]["images"]] == [True] * 4
+    left = results["A"]["breasts"]["L"]
+    assert left["views"] == ["CC", "MLO"] and sum(left["probabilities"]) == pytest.approx(
+        1, abs=1e-3
+    )
+    assert [dcmread(path).PatientID for path in (tmp_path / "out").iterdir()] == ["A"]
+
+
+def test_assess_prints_a_table_in_which_text_stays_text(tmp_path):
+    files = save([image(PatientID="[bold]X\x1b[2J")], tmp_path)
+    table = run(*DENSA, "assess", real_data("vendor-dicom"), *files).stdout
+    assert "[bold]X?[2J" in table and "from one view (MLO)" in table and "not a certified" in table
