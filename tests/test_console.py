@@ -7,7 +7,7 @@ from densa_node.accounts import Accounts
 from exams import DENSE, FATTY, exam, image, save
 from peers import Pacs, eventually, program, storescu
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
@@ -108,7 +108,7 @@ def test_retraining_from_labels_to_rollback(page, start_node, tmp_path):
     says(page, f"Labelled {count} studies")
     visit(page, "Retraining")
     press(page, "Start")
-    expect(page.locator("#jobs .done, #jobs .failed")).to_have_text("done", timeout=300_000)
+    expect(page.locator("#jobs .done, #jobs .failed")).to_have_text("done", timeout=180_000)
     page.get_by_role("link", name="Report").click()
     says(page, "Before calibration")
     page.goto(f"{node.url}/models")

@@ -60,7 +60,7 @@ def test_inbreast(table, tmp_path):
         (tmp_path / path.name).symlink_to(path)
     samples, reasons = read(tmp_path)
     assert Counter(s.label for s in samples) == {"a": 136, "b": 146, "c": 98, "d": 28}
-    assert len({s.patient for s in samples}) == 107
+    assert len({s.patient for s in samples}) == 108
     assert reasons == {"no density": 1, "view is neither CC nor MLO": 1}
 
 
@@ -86,12 +86,13 @@ def test_each_ddsm_digitiser_gives_back_the_same_film(tmp_path, case, digitiser,
     if form == "LJPEG":
         (tmp_path / "raw").write_bytes(scanned.astype(">u2").tobytes())
         sizes = "-iw", columns, "-ih", rows, "-p", 16
-        run(program("pvrg-jpeg"), "-l", "-k", 1, *sizes, "-s", target.name, "raw", cwd=tmp_path)
+        run(program("pvrg-jpeg"), "-k", 1, *sizes, "-s", target.name, "raw", cwd=tmp_path)
     else:
         cv2.imwrite(str(target), scanned)
     (tmp_path / f"{case}.ics").write_text(
         f"DENSITY 4\r\nDIGITIZER {digitiser}\r\nLEFT_CC LINES {rows} PIXELS_PER_LINE {columns} "
-        f"BITS_PER_PIXEL {bits} RESOLUTION 50\r\nLEFT_MLO LINES 1 PIXELS_PER_LINE 1 BITS_PER_PIXEL 12\r\n"
+        f"BITS_PER_PIXEL {bits} RESOLUTION 50\r\n"
+        "LEFT_MLO LINES 1 PIXELS_PER_LINE 1 BITS_PER_PIXEL 12\r\n"
     )
     (sample,), reasons = read(tmp_path)
     assert sample.label == "d" and reasons == {"image file not found": 1}
@@ -147,6 +148,16 @@ def test_folds_keep_patients_apart_even_under_two_ids(tmp_path):
     assert np.array_equal(
         make_folds(cases, groups, 5, 0.125, seed=3)[0].held_out, folds[0].held_out
     )
+
+
+def test_a_ddsm_case_is_matched_with_its_copy_in_cbis():
+    samples, _ = read(real_data("mini-ddsm"), real_data("cbis-ddsm"), split=Split.ALL)
+    some = [
+        s for s in samples if s.patient.endswith(("C_0033_1", "C_0240_1", "P_00417", "P_00016"))
+    ]
+    cases = build_corpus(some, Preprocessing(height=288, width=192), 1, None).cases
+    group = dict(zip((case.patient for case in cases), patient_groups(cases), strict=True))
+    assert group["ddsm/C_0033_1"] == group["cbis-ddsm/P_00417"] and len(set(group.values())) == 3
 
 
 def test_the_cache_is_keyed_by_content_and_settings(tmp_path):

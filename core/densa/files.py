@@ -38,3 +38,9 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
     finally:
         Path(name).unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def release_pages(descriptor: int, start: int = 0, length: int = 0) -> None:
+    """Linux starts to write this part of a file if it has to, and otherwise stops caching it."""
+    if hasattr(os, "posix_fadvise"):
+        os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_DONTNEED)

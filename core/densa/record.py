@@ -123,6 +123,7 @@ def describe(dataset: Dataset) -> ImageRecord:
     # An image that is left out still tells which breast has an implant.
     with suppress(UnusableImage):
         side = read_side(dataset)
+        view = read_view(dataset)
     try:
         check_picture(dataset)
         viewable = True

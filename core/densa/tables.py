@@ -86,7 +86,7 @@ def _grids(path: Path) -> Iterator[list[list[str]]]:
         if path.suffix.lower() in (".xls", ".xlsx"):
             book = CalamineWorkbook.from_path(path)
             for name in book.sheet_names:
-                rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
                 yield [[_cell(value) for value in row] for row in rows]
         else:
             content = path.read_bytes().decode("utf-8-sig", errors="replace")

@@ -22,7 +22,7 @@ from densa.logs import describe_fault
 from densa_node import tls
 from densa_node.intake import Intake, Transfer
 from densa_node.spool import CANNOT_UNDERSTAND, Incoming, Refused
-from densa_node.streaming import MAX_PDU, SpoolingProvider, read_exactly
+from densa_node.streaming import MAX_PDU, PduReader, SpoolingProvider
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ class _Connection(RequestHandler):
             association, partial(Incoming, self.edge.intake.store.spool)
         )
         association.dimse = self.provider
-        association.dul.socket.recv = partial(read_exactly, self.request)  # type: ignore[union-attr, method-assign]
+        association.dul.socket.recv = PduReader(self.request, self.provider).recv  # type: ignore[union-attr, method-assign, assignment]
         association.bind(evt.EVT_REQUESTED, self._negotiate)
         association.bind(evt.EVT_C_STORE, self._store)
         association.bind(evt.EVT_RELEASED, lambda _: self._end(cleanly=True))

@@ -53,8 +53,10 @@ def echo(peer: Peer, settings: Settings) -> None:
 
 def _c_store(peer: Peer, settings: Settings, content: bytes) -> None:
     dataset = dcmread(BytesIO(content))
-    context = build_context(dataset.SOPClassUID, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
-    with associated(peer, settings, [context]) as association:
+    # Offered apart, so that the file's own syntax is used if the peer has it at all.
+    syntaxes = ExplicitVRLittleEndian, ImplicitVRLittleEndian
+    contexts = [build_context(dataset.SOPClassUID, syntax) for syntax in syntaxes]
+    with associated(peer, settings, contexts) as association:
         status = association.send_c_store(dataset).get("Status")
     if status is None:
         raise Unreachable("no answer to C-STORE")

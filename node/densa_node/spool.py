@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from densa.errors import DensaError
-from densa.files import sync_folder
+from densa.files import release_pages, sync_folder
 from densa.settings import Settings
 
 OUT_OF_RESOURCES = 0xA700
@@ -114,6 +114,8 @@ class Incoming:
         if not self.spool.has_room():
             raise Refused(OUT_OF_RESOURCES, "the node's disk is nearly full")
         self._file = self._file or self.path.open("xb")
+        # Writing while the rest arrives leaves little for the final fsync.
+        release_pages(self._file.fileno(), self._checked, self._size - self._checked)
         self._checked = self._size
 
     def _refuse(self, refusal: Refused) -> None:

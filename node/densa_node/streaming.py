@@ -5,6 +5,8 @@ file that it leaves behind when the connection is cut.
 """
 
 import socket
+import struct
+import time
 from collections import deque
 from collections.abc import Callable
 
@@ -19,18 +21,8 @@ from pynetdicom.pdu_primitives import P_DATA
 from densa_node.spool import PREAMBLE, Incoming
 
 MAX_PDU = 2**20
+_P_DATA = 4
 _COMMAND, _LAST = 1, 2  # bits of the message control header, PS3.8 E.2
-
-
-def read_exactly(connection: socket.socket, count: int) -> bytearray:
-    """Fewer bytes only when the peer has closed the connection."""
-    if count > MAX_PDU + 1024:
-        raise OSError("PDU is larger than was agreed")
-    buffer, filled = bytearray(count), 0
-    with memoryview(buffer) as view:
-        while filled < count and (received := connection.recv_into(view[filled:])):
-            filled += received
-    return buffer if filled == count else buffer[:filled]
 
 
 class SpoolingProvider(DIMSEServiceProvider):
@@ -41,18 +33,18 @@ class SpoolingProvider(DIMSEServiceProvider):
         self.received: deque[Incoming] = deque()
         """One for each C-STORE request that the handler has yet to see."""
         self._begin = begin
-        self._current: Incoming | None = None
+        self.current: Incoming | None = None
         self._buffered = 0
 
     def receive_primitive(self, primitive: P_DATA) -> None:
         for context_id, fragment in primitive.presentation_data_value_list:
             if isinstance(self.message, C_STORE_RQ) and not fragment[0] & _COMMAND:
-                self._current = self._current or self._open(context_id)
-                self._current.write(memoryview(fragment)[1:])
+                self.current = self.current or self._open(context_id)
+                self.current.write(memoryview(fragment)[1:])
                 if not fragment[0] & _LAST:
                     continue
-                self.received.append(self._current)
-                self._current, fragment = None, fragment[:1]
+                self.received.append(self.current)
+                self.current, fragment = None, fragment[:1]
             self._buffered = len(fragment) + (self._buffered if self.message else 0)
             if self._buffered > MAX_PDU:
                 self.dul.event_queue.put("Evt19")  # invalid PDU: abort
@@ -63,7 +55,7 @@ class SpoolingProvider(DIMSEServiceProvider):
 
     def discard(self) -> None:
         """Drop whatever did not reach the handler. The association has ended."""
-        for incoming in filter(None, (self._current, *self.received)):
+        for incoming in filter(None, (self.current, *self.received)):
             incoming.close()
 
     def _open(self, context_id: int) -> Incoming:
@@ -81,3 +73,59 @@ class SpoolingProvider(DIMSEServiceProvider):
         incoming = self._begin()
         incoming.write(head.getvalue())
         return incoming
+
+
+class PduReader:
+    """Stands in for pynetdicom's `recv`, and never shows it the middle of a data set.
+
+    Those PDUs go from the socket to the spool through one buffer. pynetdicom would copy each of
+    them five times, and pause whenever the socket ran dry.
+    """
+
+    def __init__(self, connection: socket.socket, provider: SpoolingProvider) -> None:
+        self._connection, self._provider = connection, provider
+        self._ahead = b""  # the start of the body of a PDU that was looked at and passed on
+        self._at_header = True
+
+    def recv(self, count: int) -> bytearray:
+        """Called for a PDU's six bytes of header, then for its body."""
+        at_header, self._at_header = self._at_header, not self._at_header
+        if at_header:
+            incoming = self._provider.dul.event_queue.empty() and self._provider.current
+            return self._spool(incoming) if incoming else self._read(count)
+        if count > MAX_PDU + 1024:
+            raise OSError("PDU is larger than was agreed")
+        ahead, self._ahead = self._ahead, b""
+        return bytearray(ahead) + self._read(count - len(ahead))
+
+    def _spool(self, incoming: Incoming) -> bytearray:
+        """Returns the header of the first PDU that pynetdicom has to see."""
+        buffer, filled = memoryview(bytearray(MAX_PDU)), 0
+        until = time.monotonic() + 1  # pynetdicom's idle timer needs a PDU now and then
+        while len(header := self._read(6)) == 6:
+            kind, length = struct.unpack(">BxL", header)
+            if kind != _P_DATA or not 6 < length <= MAX_PDU or time.monotonic() > until:
+                break
+            start, size = self._read(6), length - 6
+            # One item that fills the PDU, and is neither a command nor the last fragment.
+            if len(start) < 6 or struct.unpack(">LxB", start) != (length - 4, 0):
+                self._ahead = bytes(start)
+                break
+            if filled + size > MAX_PDU:
+                incoming.write(buffer[:filled])
+                filled = 0
+            filled += self._fill(buffer[filled : filled + size])
+        incoming.write(buffer[:filled])
+        return header
+
+    def _read(self, count: int) -> bytearray:
+        data = bytearray(count)
+        filled = self._fill(memoryview(data))
+        return data if filled == count else data[:filled]
+
+    def _fill(self, view: memoryview) -> int:
+        """Less than all of it only when the peer has closed the connection."""
+        filled = 0
+        while filled < len(view) and (received := self._connection.recv_into(view[filled:])):
+            filled += received
+        return filled

@@ -15,7 +15,7 @@ from densa.tables import csv_lines
 from densa.terms import Frozen
 from densa_node import lifecycle
 from densa_node.ledger import NotFound, get_study
-from densa_node.rows import Delivery, Event, Image, ReportRow, State, Study
+from densa_node.rows import AuditEntry, Delivery, Event, Image, ReportRow, State, Study
 from densa_node.store import Store
 
 COLUMNS = (
@@ -121,7 +121,10 @@ def view(store: Store, study_id: int, actor: str) -> dict[str, Any]:
             "timeline": [{"at": event.at, "text": event.text} for event in events],
         }
     with store.ledger.writing() as session:
-        store.ledger.audit(session, actor, "viewed", study_id)
+        latest = session.scalars(select(AuditEntry).order_by(AuditEntry.id.desc()).limit(20))
+        recent = {(e.actor, e.action, e.study_id) for e in latest if e.at > store.ledger.now() - 60}
+        if (actor, "viewed", study_id) not in recent:  # an open page refreshes itself
+            store.ledger.audit(session, actor, "viewed", study_id)
     return detail
 
 

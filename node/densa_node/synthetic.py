@@ -66,6 +66,7 @@ def mammogram(pixels: NDArray[np.uint16], side: Side, view: View, **attributes: 
         StudyTime="090000",
         StudyID="1",
         AccessionNumber="DEMO",
+        ReferringPhysicianName="",
         ImageType=["DERIVED", "PRIMARY", ""],
         PresentationIntentType="FOR PRESENTATION",
         PresentationLUTShape="IDENTITY",

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import coo_array
@@ -13,10 +12,9 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from densa.errors import DensaError
 from densa_training.cases import Case
-from densa_worker.preprocessing import Crop, blur_within
+from densa_training.duplicates import same_pictures
 
 Indices = NDArray[np.intp]
-SAME_PICTURE = 0.8
 
 
 @dataclass(frozen=True)
@@ -36,27 +34,12 @@ def patient_groups(cases: Sequence[Case]) -> Indices:
     """
     _, patients = np.unique([case.patient for case in cases], return_inverse=True)
     owners = np.repeat(patients, [len(case.crops) for case in cases])
-    prints = np.stack([_fingerprint(np.load(crop)) for case in cases for crop in case.crops])
-    pairs = np.concatenate(
-        [
-            np.argwhere(prints[start : start + 512] @ prints.T > SAME_PICTURE)
-            + np.array([start, 0])
-            for start in range(0, len(prints), 512)
-        ]
-    )
+    crops = [crop for case in cases for crop in case.crops]
+    pairs = np.array([(0, 0), *same_pictures(crops, owners.tolist())])
     size = patients.max() + 1
-    links = coo_array((np.ones(len(pairs)), tuple(owners[pairs].T)), shape=(size, size))
+    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(size, size))
     groups: Indices = connected_components(links, directed=False)[1][patients]
     return groups
-
-
-def _fingerprint(crop: Crop) -> NDArray[np.float32]:
-    """The pattern of the tissue, without the outline that all breasts have in common."""
-    small = cv2.resize(crop, (32, 48), interpolation=cv2.INTER_AREA).astype(np.float32)
-    inside = cv2.erode((small > 0).astype(np.float32), np.ones((5, 5)), borderValue=(0,))
-    detail = (small - blur_within(small, np.asarray(inside), 1.5)) * inside
-    pattern = np.tanh(detail / (np.abs(detail).mean() + 1e-6)).ravel()
-    return np.asarray(pattern / (np.linalg.norm(pattern) + 1e-6), np.float32)
 
 
 def make_folds(

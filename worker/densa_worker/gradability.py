@@ -70,7 +70,8 @@ def measure(breast: Breast) -> Traits:
     wide = cv2.GaussianBlur(picture, (0, 0), 4)
     structure = np.abs(smooth - wide)[inner] / brightness
     detail = (picture - wide) * inner
-    hull = cv2.convexHull(cv2.findNonZero(mask))
+    outlines, _ = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    hull = cv2.convexHull(np.concatenate(outlines))
     return Traits(
         aspect=breast.picture.shape[1] / breast.picture.shape[0],
         fill=float(mask.mean()),

@@ -1,7 +1,7 @@
 """From a file to a small picture as a viewer would show it: 0 is black, 1 is white."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import cv2
 import numpy as np
@@ -10,6 +10,7 @@ from pydicom.dataset import Dataset
 
 from densa.dicomfile import parsing, read_to_pixels
 from densa.errors import UnusableImage
+from densa.files import release_pages
 from densa_worker.decoding import Stored, decode
 from densa_worker.greyscale import display_table, lowest_stored
 
@@ -34,17 +35,22 @@ def shrink(pixels: Stored) -> Stored:
 
 def read_dicom(path: Path) -> Picture:
     with parsing(), path.open("rb") as file:
-        header, stream = read_to_pixels(file)
-        if not 1 <= (header.get("BitsStored") or 0) <= 16:
-            raise UnusableImage("no pixel data of 1 to 16 bits")
-        table = display_table(header)
-        # Averaging may come first only if the table keeps the order of values. Padding that
-        # is stored as white does not, and would leave a bright rim around the breast.
-        steps = np.diff(table)
-        ordered = min(steps[steps > 0].sum(), -steps[steps < 0].sum()) < 0.02
-        stored = decode(header, stream, halvings((header.Rows, header.Columns)) if ordered else 0)
-        indices = _table_indices(stored, header)
-        return table.take(shrink(indices)) if ordered else shrink(table.take(indices))
+        picture = _shown(*read_to_pixels(file))
+        release_pages(file.fileno())  # it is read once; the next image can have the memory
+        return picture
+
+
+def _shown(header: Dataset, stream: BinaryIO) -> Picture:
+    if not 1 <= (header.get("BitsStored") or 0) <= 16:
+        raise UnusableImage("no pixel data of 1 to 16 bits")
+    table = display_table(header)
+    # Averaging may come first only if the table keeps the order of values. Padding that
+    # is stored as white does not, and would leave a bright rim around the breast.
+    steps = np.diff(table)
+    ordered = min(steps[steps > 0].sum(), -steps[steps < 0].sum()) < 0.02
+    stored = decode(header, stream, halvings((header.Rows, header.Columns)) if ordered else 0)
+    indices = _table_indices(stored, header)
+    return table.take(shrink(indices)) if ordered else shrink(table.take(indices))
 
 
 def _table_indices(stored: Stored, header: Dataset) -> Stored:

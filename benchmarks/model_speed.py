@@ -1,0 +1,74 @@
+"""Training and inference speed, on a GPU if there is one."""
+
+import resource
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from timm import create_model
+
+from densa.model_card import find_model
+from densa.terms import SLOTS, Category
+from densa_training.cache import cached_crops
+from densa_training.cases import Case
+from densa_training.datasets.samples import Sample
+from densa_training.loop import Fit, Machine
+from densa_training.recipe import load_recipe
+from densa_worker.model import Model
+from densa_worker.pool import CPU_BATCH, GPU_BATCH
+from harness import drawn_exam, scratch, write_study
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def training() -> Iterator[str]:
+    """The cache, cold and warm; then an epoch of 32 pairs, as Densa runs it and as plain PyTorch does."""
+    recipe = load_recipe("two-view-resnet50")
+    with scratch() as folder:
+        files = [f for _ in range(16) for f in sorted(write_study(drawn_exam(), folder).iterdir())]
+        samples = [Sample(f, "", "", "", SLOTS[n % 4], Category.B) for n, f in enumerate(files)]
+        for state in ("cold", "warm"):
+            start = time.perf_counter()
+            crops = [
+                c
+                for c in cached_crops(samples, recipe.preprocessing, folder)
+                if isinstance(c, Path)
+            ]
+            yield f"cache, {state} | {len(crops) / (time.perf_counter() - start):.0f} full-size images/s"
+        cases = [
+            Case("", "", "", "L", Category.B, SLOTS[:2], (crops[n], crops[n + 1]))
+            for n in range(0, 64, 2)
+        ]
+        backbone = recipe.network.backbone
+        save_file(create_model(backbone).state_dict(), folder / f"{backbone}.safetensors")
+        best = Machine.best(None, folder)
+        for machine in (best, Machine(best.device, torch.float32, folder)):
+            fit = Fit(recipe, cases, machine, [0])
+            if machine is not best:
+                fit.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+                for branch in fit.network.branches:
+                    branch.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+            rate = 64 / min(_seconds(partial(fit.train_epoch, lambda _: None)) for _ in range(2))
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+            yield f"epoch, {machine.precision} | {rate:.1f} images/s | peak memory so far {peak:.1f} GB"
+
+
+def inference() -> Iterator[str]:
+    """From crops to features, in the worker's batches."""
+    torch.set_num_threads(1)
+    for precision in (None, torch.float32):
+        model = Model(find_model(None), precision=precision)
+        size = model.card.preprocessing.height, model.card.preprocessing.width
+        count = GPU_BATCH if model.device.type == "cuda" else CPU_BATCH
+        crops = np.random.default_rng(0).integers(1, 255, (count, *size), np.uint8)
+        work = partial(model.embed, list(crops), SLOTS[:1] * count)
+        rate = count / 2 / min(_seconds(work) for _ in range(10))
+        yield f"{model.device}, {model.precision} | {rate:.0f} breasts/s"

@@ -1,0 +1,77 @@
+"""Does a breast keep its category? python benchmarks/robustness.py DATA... [--model NAME|DIR]
+
+For CBIS-DDSM it takes the test split. It reads no labels.
+"""
+
+import argparse
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from densa.errors import UnusableImage
+from densa.model_card import find_model
+from densa.terms import Slot
+from densa_training.datasets import cbis, read_datasets
+from densa_training.datasets.samples import Sample
+from densa_training.loading import load_picture
+from densa_worker.model import Model
+from densa_worker.pictures import Picture
+from densa_worker.preprocessing import crop_breast
+from perturbations import PERTURBATIONS
+
+
+def breasts_of(data: Sequence[Path]) -> list[dict[Slot, Picture]]:
+    breasts: dict[object, dict[Slot, Sample]] = defaultdict(dict)
+    for sample in read_datasets(data, cbis.Split.TEST):
+        if isinstance(sample, Sample):
+            breasts[sample.patient, sample.exam, sample.slot[0]][sample.slot] = sample
+    return [
+        {slot: load_picture(s.path, s.film) for slot, s in views.items()}
+        for views in breasts.values()
+    ]
+
+
+def rank(model: Model, views: dict[Slot, Picture]) -> int | None:
+    """As the node grades a breast: from the views that it does not refuse."""
+    crops = {}
+    for slot, picture in views.items():
+        with suppress(UnusableImage):
+            crops[slot] = crop_breast(picture, slot[1], model.card.preprocessing)
+    if not crops:
+        return None
+    logits = model.logits(model.embed([*crops.values()], [*crops])).mean(0)
+    return int(model.card.calibration.probabilities(logits).argmax())
+
+
+def print_agreement(title: str, before: Sequence[int | None], after: Sequence[int | None]) -> None:
+    steps = [
+        None if b is None else abs(a - b)
+        for a, b in zip(before, after, strict=True)
+        if a is not None
+    ]
+    far = sum(step is not None and step > 1 for step in steps)
+    same = np.mean([step == 0 for step in steps])
+    print(
+        f"| {title} | {same:.1%} of {len(steps)} | {far} two steps | {steps.count(None)} refused |",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="+", type=Path)
+    parser.add_argument("--model")
+    options = parser.parse_args()
+    model, breasts = Model(find_model(options.model)), breasts_of(options.data)
+    plain = [rank(model, views) for views in breasts]
+    for title, change in PERTURBATIONS.items():
+        changed = [rank(model, {slot: change(p) for slot, p in views.items()}) for views in breasts]
+        print_agreement(title, plain, changed)
+    exact = Model(model.folder, "cpu", torch.float32)
+    print_agreement(
+        f"float32 for {model.precision}", plain, [rank(exact, views) for views in breasts]
+    )
