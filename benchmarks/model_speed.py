@@ -53,7 +53,7 @@ def training() -> Iterator[str]:
         for machine in (best, Machine(best.device, torch.float32, folder)):
             fit = Fit(recipe, cases, machine, [0])
             if machine is not best:
-                fit.network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+                fit.network.to(memory_format=torch.contiguous_format)
                 for branch in fit.network.branches:
                     branch.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
             rate = 64 / min(_seconds(partial(fit.train_epoch, lambda _: None)) for _ in range(2))

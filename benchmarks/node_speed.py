@@ -181,9 +181,10 @@ def start_up() -> Iterator[str]:
             command_time(str(harness.dcmtk("echoscu")), "127.0.0.1", str(port))
             return time.perf_counter() - start
 
-    for name, timer in {
+    timers: dict[str, Callable[[], float]] = {
         "import pydicom": partial(command_time, sys.executable, "-c", "import pydicom"),
         "densa --help": partial(command_time, *DENSA, "--help"),
         "start to first C-ECHO": first_echo,
-    }.items():
+    }
+    for name, timer in timers.items():
         yield f"{name} | {statistics.median(timer() for _ in range(5)):.2f} s"

@@ -29,7 +29,7 @@ class Rig:
         self.store.recover()
         self.models = Models(self.store)
         self.intake, self.work = Intake(self.store), Work(self.store, self.models)
-        self.work.release_all()
+        self.work.resume()
         self.couriers = [Courier(self.store, d) for d in self.settings.all_destinations]
 
     def send(self, datasets, sender="MG1", end=True):

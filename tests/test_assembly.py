@@ -260,10 +260,27 @@ def test_a_restart_keeps_what_was_acknowledged_and_drops_the_rest(rig):
     assert (rig.study()["state"], len(rig.files())) == ("delivered", 2)
 
 
+def test_the_time_that_the_node_was_down_is_not_quiet_time(rig):
+    images = exam()
+    rig.send(images[:2], end=False)
+    rig.now += 3600
+    rig.restart()
+    rig.run(after=5)
+    rig.send(images[2:])
+    rig.run()
+    assert [cited(report) for report in rig.reports()] == [uids(images)]
+
+
 def test_what_is_not_dicom_is_refused_and_leaves_nothing(rig):
     with pytest.raises(Refused, match="not a DICOM file"):
         rig.send([b"a letter"])
     assert not rig.files() and not rig.studies()
+
+
+def test_a_header_that_claims_gigabytes_is_refused(rig):
+    sequence = b"\x00\x50\x10\x00SQ\0\0\xff\xff\xff\xff\xfe\xff\x00\xe0\xff\xff\xff\xff"
+    with pytest.raises(Refused, match="too large"):
+        rig.send([encoded(image(PixelData=None)) + sequence + b"\x42\x00\x11\x00OB\0\0\0\0\0\x7f"])
 
 
 def test_images_are_purged_after_delivery_and_never_before(rig):

@@ -46,7 +46,7 @@ def test_from_an_accession_number_to_the_result(page, start_node, tmp_path):
         page.get_by_label("Password").fill(password)
         press(page, "Log in")
         says(page, answer)
-    markup = "<IMG SRC=X ONERROR=ALERT(1)>"
+    markup = "<SCRIPT>ALERT(1)</SCRIPT>"
     images = exam(AccessionNumber="ACC7", PatientName=markup)
     images[3].PaddleDescription = "SPOT"
     storescu(node.port, save([*images, image(AccessionNumber="OTHER")], tmp_path))

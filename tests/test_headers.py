@@ -68,6 +68,13 @@ def test_side_and_view_are_read_through_the_chain(attributes):
         ({"ImageType": ["DERIVED", "PRIMARY", "POST_CONTRAST", "SUBTRACTION"]}, "recombined"),
         ({"ImageType": ["DERIVED", "PRIMARY", "TOMO_PROJ"]}, "tomosynthesis"),
         ({"SOPClassUID": TOMO}, "tomosynthesis"),
+        (
+            {
+                "SOPClassUID": uid.SecondaryCaptureImageStorage,
+                "SeriesDescription": "L CC Tomosynthesis",
+            },
+            "tomo",
+        ),
         ({"NumberOfFrames": 2}, "multi-frame"),
         ({"QualityControlImage": "YES"}, "phantom"),
         ({"QualityControlSubject": "YES"}, "phantom"),

@@ -1,5 +1,6 @@
 from hypothesis import given
 from hypothesis import strategies as st
+from pydicom.uid import SecondaryCaptureImageStorage
 
 from densa.record import ImageRecord, Patient
 from densa.selection import IMPLANT, choose_views
@@ -24,6 +25,13 @@ def test_the_latest_repeat_wins():
 def test_a_whole_view_beats_a_tile_and_an_original_its_lossy_copy():
     assert chosen(record(1), record(2, partial=True, acquired="1")) == ["1.1"]
     assert chosen(record(1), record(2, lossy=True)) == ["1.1"]
+
+
+def test_a_later_screen_save_does_not_displace_the_original():
+    saved = record(2, acquired="1").model_copy(
+        update={"sop_class_uid": SecondaryCaptureImageStorage}
+    )
+    assert chosen(record(1), saved) == ["1.1"]
 
 
 def test_synthetic_2d_is_used_only_without_2d():

@@ -41,14 +41,18 @@ def _root(
     quieten_pydicom()
 
 
-def main() -> None:
+def build_app() -> typer.Typer:
     # Plain tracebacks: Typer's own can print local variables, and so patient details.
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
     for part in entry_points(group="densa.commands"):
         app.add_typer(part.load())
+    return app
+
+
+def main() -> None:
     try:
-        app()
+        build_app()()
     except Exception as error:
         from densa.errors import DensaError
 

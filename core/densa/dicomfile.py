@@ -5,7 +5,7 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BytesIO
+from io import BufferedReader, BytesIO, FileIO
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,7 +19,7 @@ from densa.errors import DensaError, UnusableImage
 
 HEADER_END = 0x5400_0000  # past the functional groups, before waveforms and private bulk data
 PIXEL_DATA = 0x7FE0_0010
-MAX_INFLATED_HEADER = 16 * 2**20
+MAX_HEADER = 32 * 2**20
 MAX_INFLATED_IMAGE = 256 * 2**20
 
 
@@ -46,14 +46,26 @@ def parsing() -> Iterator[None]:
         raise UnusableImage(f"damaged DICOM data ({type(error).__name__})") from None
 
 
+class _Rationed(BufferedReader):
+    """pydicom skips large values, but not those inside a sequence of undefined length."""
+
+    _taken = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self._taken += size or 0
+        if self._taken > 2 * MAX_HEADER:
+            raise UnusableImage("the header is too large, or damaged")
+        return super().read(size)
+
+
 def read_header(path: Path) -> Dataset:
     """Everything that identifies and describes the object, without its bulk data."""
-    with parsing(), path.open("rb") as file:
+    with parsing(), _Rationed(FileIO(path)) as file:
         return header_of(file)
 
 
 def header_of(file: BinaryIO) -> Dataset:
-    return _read_until(file, HEADER_END, MAX_INFLATED_HEADER)[0]
+    return _read_until(file, HEADER_END, MAX_HEADER)[0]
 
 
 def transfer_syntax_of(file: BinaryIO) -> UID:

@@ -12,7 +12,7 @@ from densa.positioning import IMPLANT_DISPLACED, NIPPLE_IN_PROFILE, read_modifie
 # Contact views reach about 1.1; magnification stands start at 1.5.
 MAX_MAGNIFICATION = 1.25
 
-_PRESENTATION_CLASSES = {
+PRESENTATION_CLASSES = {
     uid.DigitalMammographyXRayImageStorageForPresentation,
     uid.BreastTomosynthesisImageStorage,  # may hold a synthetic 2D image
     uid.DigitalXRayImageStorageForPresentation,
@@ -64,7 +64,7 @@ def _check_class(dataset: Dataset) -> None:
     intent = text(dataset, "PresentationIntentType").upper()
     if sop_class in _PROCESSING_CLASSES or intent == "FOR PROCESSING":
         raise UnusableImage("For Processing image (raw detector data)")
-    if sop_class not in _PRESENTATION_CLASSES:
+    if sop_class not in PRESENTATION_CLASSES:
         kind = sop_class.name.removesuffix(" Storage") if sop_class.keyword else "unknown class"
         raise UnusableImage(f"not a mammogram ({kind})")
     if text(dataset, "Modality").upper() != "MG":
@@ -72,6 +72,8 @@ def _check_class(dataset: Dataset) -> None:
     sliced = sop_class == uid.BreastTomosynthesisImageStorage or any(
         value.upper().startswith("TOMO") for value in texts(dataset, "ImageType")
     )
+    if sop_class == uid.SecondaryCaptureImageStorage:  # how older Hologic systems wrap slices
+        sliced |= _mentions("TOMO|TOMOSYNTHESIS", text(dataset, "SeriesDescription"))
     if max(numbers(dataset, "NumberOfFrames"), default=1) > 1 or (
         sliced and not is_synthetic(dataset)
     ):

@@ -14,7 +14,8 @@ def files_under(paths: Iterable[Path]) -> list[Path]:
             found.append(path)
         for folder, subfolders, names in os.walk(path):
             subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-            found += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
+            visible = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
+            found += filter(Path.is_file, visible)
     return list(dict.fromkeys(found))
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pydicom.uid import SecondaryCaptureImageStorage
+
 from densa.record import ImageRecord
 from densa.terms import SLOTS, Side, Slot
 
@@ -36,9 +38,10 @@ def choose_views(records: Sequence[ImageRecord]) -> Selection:
     return Selection({slot: chosen[slot] for slot in SLOTS if slot in chosen}, reasons)
 
 
-def _merit(record: ImageRecord) -> tuple[bool, bool, str, bool, float, str]:
+def _merit(record: ImageRecord) -> tuple[bool, bool, bool, str, bool, float, str]:
     # A view is repeated because the earlier one fell short, so the latest wins.
     return (
+        record.sop_class_uid != SecondaryCaptureImageStorage,  # a screen save, or a CAD's overlay
         not record.synthetic,
         not record.partial,
         record.acquired,
@@ -55,8 +58,10 @@ def _passed_over(
         return IMPLANT
     if better is None:
         return None
+    if record.sop_class_uid == SecondaryCaptureImageStorage != better.sop_class_uid:
+        return "secondary capture; the original of this view is preferred"
     if record.synthetic and not better.synthetic:
         return "synthetic 2D image; the 2D image of this view is preferred"
     if record.partial:
         return "partial view; another image of this view is preferred"
-    return "repeated view; the latest image of this view is preferred"
+    return "repeated view; a later or lossless image of this view is preferred"

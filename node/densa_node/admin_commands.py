@@ -27,17 +27,27 @@ app.add_typer(users, name="users", help="Logins for the console.")
 Keep = Annotated[bool, typer.Option("--keep", help="Keep the images past the retention time.")]
 
 
-def _store(config: Path | None, data_dir: Path | None, create: bool = False) -> "Store":
+def _store(config: Path | None, data_dir: Path | None) -> "Store":
     from densa.settings import load_settings
     from densa_node.store import Store
 
-    return Store(load_settings(config, data_dir=data_dir), create=create)
+    return Store(load_settings(config, data_dir=data_dir), create=False)
 
 
 def _models(config: Path | None, data_dir: Path | None) -> "Models":
     from densa_node.models import Models
 
-    return Models(_store(config, data_dir, create=True))
+    return Models(_store(config, data_dir))
+
+
+@contextmanager
+def _known_models(config: Path | None, data_dir: Path | None) -> "Iterator[Models]":
+    """For looking only: where no node has run, the bundled models."""
+    from densa.settings import load_settings
+    from densa_node.models import models_in
+
+    with models_in(load_settings(config, data_dir=data_dir)) as known:
+        yield known
 
 
 def _jobs(config: Path | None, data_dir: Path | None) -> "TrainingJobs":
@@ -196,10 +206,12 @@ def cancel_job(job_id: int, config: ConfigOption = None, data_dir: DataDirOption
 @models.command("list")
 def list_models(config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
     """The bundled models and the node's own."""
+    with _known_models(config, data_dir) as known:
+        cards = known.describe()
     rows = [
         {"cases": None, "accuracy": None, "kappa_linear": None, **model, **model["results"]}
         | {"active": "yes" if model["active"] else ""}
-        for model in _models(config, data_dir).describe()
+        for model in cards
     ]
     _print_rows(rows, "name", "digest", "active", "cases", "accuracy", "kappa_linear")
 
@@ -211,8 +223,8 @@ def show_model(
     data_dir: DataDirOption = None,
 ) -> None:
     """A model's card, as JSON."""
-    registry = _models(config, data_dir)
-    _print_json(registry.card(registry.find(model)))
+    with _known_models(config, data_dir) as known:
+        _print_json(known.card(known.find(model)))
 
 
 @models.command("add")

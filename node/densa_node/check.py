@@ -8,12 +8,10 @@ from functools import partial
 
 from densa.errors import DensaError
 from densa.job import Outcome, Worker, load_carrier
-from densa.model_card import find_model, model_ref
 from densa.settings import Settings
 from densa_node import tls
-from densa_node.models import Models
+from densa_node.models import models_in
 from densa_node.sending import echo
-from densa_node.store import LEDGER_FILE, Store
 
 
 class _NoWork:
@@ -55,10 +53,8 @@ def _data_folder(settings: Settings) -> None:
 
 
 def _carrier(kind: str, settings: Settings) -> None:
-    if (settings.data_dir / LEDGER_FILE).exists():
-        model = Models(Store(settings)).find("")
-    else:
-        model = model_ref(find_model(settings.model))
+    with models_in(settings) as models:
+        model = models.find("")
     with closing(load_carrier(kind)(settings, _NoWork(), model)) as carrier:
         carrier.ready.result()
         if problem := carrier.problem():

@@ -115,7 +115,7 @@ class _Connection(RequestHandler):
             association, partial(Incoming, self.edge.intake.store.spool)
         )
         association.dimse = self.provider
-        association.dul.socket.recv = PduReader(self.request, self.provider).recv  # type: ignore[union-attr, method-assign, assignment]
+        association.dul.socket.recv = PduReader(self.request, self.provider).recv  # type: ignore[union-attr, method-assign]
         association.bind(evt.EVT_REQUESTED, self._negotiate)
         association.bind(evt.EVT_C_STORE, self._store)
         association.bind(evt.EVT_RELEASED, lambda _: self._end(cleanly=True))

@@ -2,6 +2,8 @@
 
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -15,9 +17,10 @@ from densa.files import write_atomically
 from densa.job import ModelRef
 from densa.model_card import CARD_FILE, WEIGHTS_FILE, find_model, model_ref, read_card
 from densa.retraining import Comparison
+from densa.settings import Settings
 from densa_node.ledger import NotFound
 from densa_node.rows import ComparisonRow, Promotion
-from densa_node.store import Store
+from densa_node.store import LEDGER_FILE, Store
 
 _LATEST_FIRST = select(Promotion).order_by(Promotion.id.desc())
 
@@ -139,3 +142,13 @@ class Models:
     def _comparison(self, session: Session, model: ModelRef, active: ModelRef) -> Comparison | None:
         row = session.get(ComparisonRow, (model.digest, active.digest))
         return Comparison.model_validate(row.content) if row else None
+
+
+@contextmanager
+def models_in(settings: Settings) -> Iterator[Models]:
+    """The data folder's models, without making a data folder where there is none."""
+    with tempfile.TemporaryDirectory() as empty:
+        exists = (settings.data_dir / LEDGER_FILE).exists()
+        store = Store(settings if exists else settings.model_copy(update={"data_dir": Path(empty)}))
+        with closing(store.ledger):
+            yield Models(store)

@@ -100,7 +100,7 @@ class Node:
             raise DensaError(f"another node is using {settings.data_dir}") from None
         self.token = publish_contact(settings)
         store.recover()
-        self.work.release_all()
+        self.work.resume()
         couriers = [chore(name, c.deliver_next, 0.5) for name, c in self.couriers.items()]
 
         def wake_couriers() -> None:
@@ -146,6 +146,9 @@ def serve(settings: Settings) -> None:
             "Densa %s listens as %s. It is not a certified medical device.", __version__, place
         )
         log.info("console: %s, token in %s", local_url(settings), settings.data_dir / TOKEN_FILE)
+        active = node.models.find("")
+        if settings.model and active.digest != node.models.find(settings.model).digest:
+            log.warning("%s was promoted, and serves instead of the model setting", active.name)
         if not settings.all_destinations:
             log.warning("no destination is set, so reports stay in the ledger")
         while not stopping.wait(0.2):

@@ -101,10 +101,15 @@ class Work:
         for lease_id in expired:
             self.finish(lease_id, Outcome(failure="the worker was lost"))
 
-    def release_all(self) -> None:
-        """At start-up. That the node stopped is not held against any work."""
+    def resume(self) -> None:
+        """At start-up. That the node stopped is not held against any work, and the time for
+        which it was down does not count as quiet: the sender may have more to send."""
         with self.ledger.writing() as session:
             session.execute(delete(LeaseRow))
+            last = select(Image.received_at).order_by(Image.id.desc()).limit(1).scalar_subquery()
+            for study in session.scalars(select(Study).where(Study.due_at > last)):
+                complete = choose_views([image.record for image in study.images]).is_complete
+                study.due_at = self.ledger.now() + (0 if complete else self.settings.quiet_seconds)
 
     def _expiry(self) -> float:
         return self.ledger.now() + self.settings.lease_seconds

@@ -6,7 +6,6 @@ import signal
 import sys
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -14,15 +13,17 @@ import torch
 
 from densa.dicomfile import quieten_pydicom
 from densa.errors import DensaError
-from densa.job import Outcome
+from densa.job import ModelRef, Outcome
 from densa.logs import describe_fault
 from densa.terms import SLOTS
 from densa_worker.job import run_job
 from densa_worker.model import Model
 
 
-def _warm_model(folder: Path, device: str) -> Model:
-    model = Model(folder, device)
+def _warm_model(wanted: ModelRef, device: str) -> Model:
+    model = Model(wanted.folder, device)
+    if model.card.digest != wanted.digest:  # its features would be mixed with the other's
+        raise DensaError(f"{wanted.folder} no longer holds model {wanted.name}; restart")
     size = model.card.preprocessing.height, model.card.preprocessing.width
     for slot in SLOTS:
         model.embed([np.ones(size, np.uint8)], [slot])
@@ -30,7 +31,7 @@ def _warm_model(folder: Path, device: str) -> Model:
 
 
 def serve(pipe: Connection, device: str, threads: int) -> None:
-    """A message is a model folder, answered with the device in use or an error; or a job."""
+    """A message is a model, answered with the device in use or an error; or a job."""
     # The parent decides when to stop, so that work in hand is finished first.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -39,11 +40,11 @@ def serve(pipe: Connection, device: str, threads: int) -> None:
     cv2.setNumThreads(1)
     while True:
         message = pipe.recv()
-        if isinstance(message, Path):
+        if isinstance(message, ModelRef):
             try:
                 model = _warm_model(message, device)
-            except DensaError as error:
-                pipe.send(error)
+            except (DensaError, OSError) as error:
+                pipe.send(DensaError(str(error)))
                 continue
             gc.collect()
             gc.freeze()  # torch's many objects would slow every later collection

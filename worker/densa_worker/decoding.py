@@ -28,7 +28,7 @@ def decode(header: Dataset, stream: BinaryIO, halvings: int) -> Stored:
     if header.BitsAllocated not in (8, 16) or header.get("SamplesPerPixel", 1) != 1:
         raise UnusableImage("not an 8-bit or 16-bit greyscale image")
     syntax = header.file_meta.TransferSyntaxUID
-    if syntax not in _CODECS and syntax not in uid.UncompressedTransferSyntaxes:
+    if syntax not in DECODED:
         name = syntax.name if syntax.keyword else "private"
         raise UnusableImage(f"unsupported transfer syntax ({name})")
     implicit, little = header.original_encoding
@@ -114,3 +114,4 @@ _CODECS: dict[str, Callable[[bytes, Dataset, int], Stored]] = {
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, _jpeg2000),
     uid.RLELossless: _rle,
 }
+DECODED = {*_CODECS, *uid.UncompressedTransferSyntaxes}

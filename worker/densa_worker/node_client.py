@@ -5,7 +5,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,10 @@ from densa.settings import Settings
 from densa.terms import Frozen
 
 _SECONDS = 60
+
+
+class _Gone(DensaError):
+    pass
 
 
 class NodeClient:
@@ -51,7 +55,8 @@ class NodeClient:
             ) from None
         if not response.ok:
             hint = "; check DENSA_API_TOKEN" if response.status_code == 401 else ""
-            raise DensaError(f"the node at {url} answered {response.status_code}{hint}")
+            fault = _Gone if response.status_code == 404 else DensaError
+            raise fault(f"the node at {url} answered {response.status_code}{hint}")
         return response
 
     def download(self, path: str, target: Path) -> Path:
@@ -95,5 +100,7 @@ class NodeClient:
         # Spool names are random and never reused, so a file of that name is that image.
         if os.access(image.path, os.R_OK):
             return image
-        copy = self.download(f"images/{image.path.name}", folder / image.path.name)
+        copy = folder / image.path.name
+        with suppress(_Gone):  # the job then gives the missing file as the image's reason
+            self.download(f"images/{image.path.name}", copy)
         return ImageJob(path=copy, slot=image.slot)

@@ -54,7 +54,7 @@ class Process:
         if self._digest != model.digest:
             self._digest = ""
             try:
-                answer = self._ask(model.folder, _LOAD_SECONDS)
+                answer = self._ask(model, _LOAD_SECONDS)
             except _Lost as lost:
                 raise CannotWork(f"while loading model {model.name}, {lost}") from None
             if isinstance(answer, DensaError):

@@ -1,0 +1,97 @@
+"""The manual's tables and examples, held against the code."""
+
+import re
+import shlex
+import tomllib
+
+import pytest
+from typer.main import get_command
+
+from densa import cli
+from densa.eligibility import PRESENTATION_CLASSES
+from densa.reports.wording import COMPOSITIONS
+from densa.settings import Destination, Settings, Tls
+from densa.terms import ReportFormat
+from densa_node import dimse, spool
+from densa_node.web.qido import MATCHING_KEYS
+from densa_worker.decoding import DECODED
+from exams import exam
+from peers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def table(heading, page="conformance"):
+    section = (ROOT / f"docs/{page}.md").read_text().split(f"# {heading}\n")[1].split("\n#")[0]
+    rows = [line.strip("| ").split(" | ") for line in section.splitlines() if line.startswith("|")]
+    return rows[2:]
+
+
+def blocks(language):
+    return [
+        block
+        for page in PAGES
+        for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+    ]
+
+
+def test_the_conformance_statement_lists_what_is_accepted():
+    assert table("Classes that are assessed") == [[c.name, c] for c in sorted(PRESENTATION_CLASSES)]
+    syntaxes = *dimse.LOSSLESS, *dimse.LOSSY
+    assert table("Transfer syntaxes that are decoded") == [[s.name, s] for s in syntaxes]
+    assert set(syntaxes) <= DECODED and "1.2.840.10008.1.20.1" not in dimse.SOP_CLASSES
+    statuses = [int(row[0], 16) for row in table("C-STORE statuses")]
+    assert statuses == [0, spool.OUT_OF_RESOURCES, spool.CANNOT_UNDERSTAND]
+    assert table("DICOMweb") == [[level, ", ".join(keys)] for level, keys in MATCHING_KEYS.items()]
+
+
+def test_the_conformance_statement_lists_what_is_created(make_rig):
+    every = {"address": "/unused", "reports": ["tid1500", "tid1500-text", "cad-sr", "scorecard"]}
+    rig = make_rig(destinations=[every, every | {"name": "legacy", "codes": "srt"}])
+    rig.send(exam())
+    rig.run(deliver=False)
+    pairs = zip(rig.study()["reports"], rig.reports(), strict=True)
+    made = [[row["format"], report.SOPClassUID, str(report.SeriesNumber)] for row, report in pairs]
+    assert sorted(table("Objects that are created")) == sorted(made) and len(made) == len(
+        ReportFormat
+    )
+    assert table("Report content") == [[c, term.sct, term.srt] for c, term in COMPOSITIONS.items()]
+
+
+def test_the_api_page_lists_every_route(start_node):
+    paths = start_node().http("GET", "/api/openapi.json").json()["paths"]
+    routes = {
+        f"`{m.upper()} {p}`"
+        for p, methods in paths.items()
+        for m in methods
+        if p.startswith("/api")
+    }
+    assert {row[0] for row in table("The admin API", "api")} == routes
+
+
+def test_every_command_in_the_manual_has_its_options():
+    lines = [
+        line for block in blocks("sh") for line in block.splitlines() if line.startswith("densa ")
+    ]
+    assert len(lines) > 15
+    for line in lines:
+        command, words = get_command(cli.build_app()), shlex.split(line.replace("\\", ""))[1:]
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        known = {name for parameter in command.params for name in parameter.opts}
+        assert {word for word in words if word.startswith("--")} <= known, line
+
+
+@pytest.mark.parametrize("block", blocks("toml"))
+def test_every_setting_in_the_manual_exists(block):
+    content = tomllib.loads(block)
+    assert set(content.pop("tls", {})) <= set(Tls.model_fields)
+    assert all(Destination(**place) for place in content.pop("destinations", []))
+    assert Settings(**content)
+
+
+def test_links_lead_somewhere_and_the_routing_script_is_the_one_that_ships():
+    for page in PAGES:
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+    assert blocks("lua") == [(ROOT / "docker/route.lua").read_text()]
