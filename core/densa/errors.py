@@ -15,6 +15,8 @@ def explain(error: ValidationError) -> str:
     """One line that names each wrong key."""
     faults = []
     for fault in error.errors():
+        if fault["type"] == "default_factory_not_called":  # follows from another fault
+            continue
         key = ".".join(map(str, fault["loc"]))
         text = "unknown setting" if fault["type"] == "extra_forbidden" else fault["msg"]
         text = text.removeprefix("Value error, ")
