@@ -13,7 +13,7 @@ from densa_training.folds import patient_groups
 from small_run import cross_validate, prepare
 
 # A leak pays as far as the network memorises, so train longer and keep the last epoch.
-MEMORISING = ("schedule.epochs=10", "schedule.patience=")
+MEMORISING = ("schedule.epochs=8", "schedule.patience=")
 
 if __name__ == "__main__":
     recipe, pairs = prepare(Path(sys.argv[1]), MEMORISING)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from densa.model_card import Calibration
 from densa.terms import CATEGORIES
 from densa_training.calibration import fit_calibration
 from densa_training.cases import Case
-from densa_training.losses import make_criterion
+from densa_training.losses import make_criterion, source_shifts
 from densa_training.metrics import Prediction, summarise
 from densa_training.recipe import Loss
 
@@ -95,3 +97,10 @@ def test_losses(kind, expected):
     criterion = make_criterion(Loss(kind=kind), torch.tensor([0, 1, 1, 1]))
     loss = criterion(torch.tensor([[0.5, 0.3, 0.1, 0.1]]).log(), torch.tensor([0]))
     assert loss.item() == pytest.approx(expected)
+
+
+def test_a_source_of_dense_breasts_is_expected_to_be_dense():
+    dense = [replace(case, source="dense") for case in cases([2, 3] * 50)]
+    shifts = source_shifts([*cases([0, 1, 2, 3] * 50), *dense])
+    assert shifts["dense"][0] < 0 < shifts["dense"][3] and shifts["s"][3] < 0 < shifts["s"][0]
+    assert source_shifts(dense)["dense"].abs()[2:].max() < 0.02

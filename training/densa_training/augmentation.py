@@ -48,12 +48,12 @@ def _reprocessed(crop: Crop, random: Generator) -> Crop:
     inside, where = mask.astype(np.float32), mask > 0
     picture: Picture = crop.astype(np.float32) / 255
     depth = np.asarray(cv2.distanceTransform(mask, cv2.DIST_L2, 3)) / rows
-    if random.random() < 0.7:
+    if random.random() < 0.85:
         picture = _rim_lifted(picture, depth, where, random)
-        slow = blur_within(picture, inside, random.uniform(0.06, 0.2) * rows)
-        picture = picture - random.uniform(0, 0.6) * (slow - slow[where].mean())
+        slow = blur_within(picture, inside, random.uniform(0.08, 0.25) * rows)
+        picture = picture - random.uniform(0.2, 1) * (slow - slow[where].mean())
     if random.random() < 0.75:
-        for sigma, most in ((0.004, 2.0), (0.012, 1.2), (0.035, 0.6)):
+        for sigma, most in ((0.005, 2.5), (0.015, 1.8), (0.04, 1.0)):
             detail = picture - blur_within(picture, inside, sigma * rows)
             picture = picture + random.uniform(-0.25, most) * random.random() ** 0.5 * detail
     spread = float(picture[where].std())
@@ -69,7 +69,7 @@ def _rim_lifted(
     picture: Picture, depth: Picture, where: NDArray[np.bool_], random: Generator
 ) -> Picture:
     """Even out the fall in brightness towards the skin."""
-    reach = random.uniform(0.04, 0.14)
+    reach = random.uniform(0.06, 0.22)
     rings = np.minimum(depth / reach * 16, 16)
     index = rings[where].astype(int)
     counts = np.bincount(index, minlength=17)
@@ -77,7 +77,7 @@ def _rim_lifted(
     present = np.flatnonzero(counts)
     level = means[present[present <= 15][-1]] if present[0] <= 15 else 0
     lift = np.interp(rings, present + 0.5, np.maximum(level - means[present], 0) * (present < 16))
-    return (picture + random.uniform(0.5, 1.05) * lift).astype(np.float32)
+    return (picture + random.uniform(0.8, 1.1) * lift).astype(np.float32)
 
 
 def _regraded(picture: Picture, where: NDArray[np.bool_], random: Generator) -> Picture:

@@ -19,7 +19,7 @@ from densa_training.backbones import pretrained_backbone
 from densa_training.batches import MAX_IMAGES_AT_ONCE, Readings
 from densa_training.cases import Case
 from densa_training.checkpoint import Tensors, load_checkpoint, save_checkpoint
-from densa_training.losses import make_criterion
+from densa_training.losses import make_criterion, source_shifts
 from densa_training.recipe import Recipe, Schedule
 from densa_worker.devices import find_device, training_precision
 from densa_worker.network import DensityNetwork
@@ -78,7 +78,9 @@ class Fit:
         self.recipe, self.training, self.machine, self.seed = recipe, training, machine, seed
         self.history: list[Epoch] = []
         self._reseed()
-        backbone = partial(pretrained_backbone, folder=machine.backbone_dir)
+        backbone = partial(
+            pretrained_backbone, folder=machine.backbone_dir, drop_path=recipe.schedule.drop_path
+        )
         self.network = DensityNetwork(recipe.network, backbone)
         self.network.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         averaging = recipe.schedule.average_weights
@@ -89,6 +91,8 @@ class Fit:
         )
         labels = torch.tensor([case.label.rank for case in training])
         self.criterion = make_criterion(recipe.loss, labels)
+        shifts = source_shifts(training)
+        self.shifts = torch.stack([shifts[c.source] for c in training]) * recipe.loss.source_priors
         self.best: Tensors = {}
 
     def run(
@@ -126,7 +130,8 @@ class Fit:
             done = (len(self.history) + step / len(batches)) / schedule.epochs
             for group in self.optimiser.param_groups:
                 group["lr"] = schedule.learning_rate * group["boost"] * rate_factor(schedule, done)
-            total += self._step(inputs.to(device), labels.to(device)) * len(labels)
+            shifts = self.shifts[[readings.items[index][0] for index in batches[step]]]
+            total += self._step(*(t.to(device) for t in (inputs, labels, shifts))) * len(labels)
             if schedule.average_weights:
                 self._average(len(self.history) * len(batches) + step)
             progress(step / len(batches))
@@ -134,14 +139,16 @@ class Fit:
             raise DensaError("training diverged; lower schedule.learning_rate")
         return Epoch(steps=len(batches), training_loss=total / len(order))
 
-    def _step(self, inputs: torch.Tensor, labels: torch.Tensor) -> float:
+    def _step(self, inputs: torch.Tensor, labels: torch.Tensor, shifts: torch.Tensor) -> float:
         images = inputs.shape[0] * inputs.shape[1]
         parts = 1 if inputs.is_cuda else math.ceil(images / MAX_IMAGES_AT_ONCE)
         total = 0.0
-        for part, truth in zip(inputs.chunk(parts), labels.chunk(parts), strict=True):
+        for part, truth, shift in zip(
+            *(t.chunk(parts) for t in (inputs, labels, shifts)), strict=True
+        ):
             with self.machine.autocast():
                 logits = self.network(part)
-            loss = self.criterion(logits, truth).sum() / len(labels)
+            loss = self.criterion(logits + shift, truth).sum() / len(labels)
             self.scaler.scale(loss).backward()
             total += loss.item()
         if self.recipe.schedule.optimiser == "adamw":

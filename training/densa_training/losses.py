@@ -1,12 +1,13 @@
 """The losses that a recipe can name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from densa.terms import CATEGORIES
+from densa_training.cases import Case
 from densa_training.recipe import Loss
 
 Criterion = Callable[[Tensor, Tensor], Tensor]
@@ -32,3 +33,21 @@ def make_criterion(loss: Loss, training_labels: Tensor) -> Criterion:
                 return (logits.softmax(1) - truth).square().sum(1)
 
     return criterion
+
+
+def source_shifts(cases: Sequence[Case]) -> dict[str, Tensor]:
+    """What each source's own mix of categories adds to the logits.
+
+    Added during training only, it spares the network from learning that mix. Otherwise it would
+    tell the sources apart by their look, and learn that digital images are never fatty.
+    """
+
+    def counts(some: Iterable[Case]) -> Tensor:
+        return torch.tensor([case.label.rank for case in some]).bincount(minlength=len(CATEGORIES))
+
+    pooled = functional.normalize(counts(cases) + 0.5, 1, 0)
+    shifts = {}
+    for source in {case.source for case in cases}:
+        own = counts(case for case in cases if case.source == source) + 10 * pooled
+        shifts[source] = (functional.normalize(own, 1, 0) / pooled).log()
+    return shifts

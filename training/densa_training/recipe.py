@@ -22,6 +22,7 @@ class Augmentation(Frozen):
 class Loss(Frozen):
     kind: Literal["cross-entropy", "weighted-cross-entropy", "focal", "squared-error"]
     gamma: float = Field(2.0, ge=0)
+    source_priors: bool = False
 
 
 class Schedule(Frozen):
@@ -34,6 +35,7 @@ class Schedule(Frozen):
     batch_size: PositiveInt
     patience: PositiveInt | None = None
     """Keep the epoch with the least validation loss, and stop after this many without a gain."""
+    drop_path: float = Field(0.0, ge=0, lt=1)
     average_weights: bool = False
     validation_share: float = Field(0.125, gt=0, le=0.5)
 
