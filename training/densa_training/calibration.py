@@ -15,7 +15,7 @@ _PRIOR = np.array([0.5, 1.0, 0.5, 0.5, 0.5])
 
 
 def fit_calibration(
-    logits: NDArray[np.floating], cases: Sequence[Case], start: Calibration
+    logits: NDArray[np.floating], cases: Sequence[Case], start: Calibration, boundaries: bool = True
 ) -> Calibration:
     labels = [case.label.rank for case in cases]
 
@@ -28,4 +28,5 @@ def fit_calibration(
         likelihood = moved(change).probabilities(logits)[np.arange(len(labels)), labels]
         return float(-np.log(likelihood + 1e-12).sum() + 0.5 * ((change / _PRIOR) ** 2).sum())
 
-    return moved(minimize(cost, np.zeros(len(_PRIOR)), bounds=[(-8, 8)] * len(_PRIOR)).x)
+    bounds = [(-8, 8), *[(-8, 8) if boundaries else (0, 0)] * (len(_PRIOR) - 1)]
+    return moved(minimize(cost, np.zeros(len(_PRIOR)), bounds=bounds).x)

@@ -90,7 +90,8 @@ class Run:
         """From the inner validation splits alone."""
         logits = np.concatenate([result.validation_logits for result in results])
         cases = [case for fold in folds for case in self.pick(fold.validation)]
-        return fit_calibration(logits, cases, Calibration())
+        boundaries = self.recipe.schedule.calibrate == "boundaries"
+        return fit_calibration(logits, cases, Calibration(), boundaries)
 
     def _announce(self, stage: str, history: Sequence[Epoch], done: float) -> None:
         task, most = self.bar.tasks[self._task], self.recipe.schedule.epochs

@@ -37,6 +37,8 @@ class Schedule(Frozen):
     """Keep the epoch with the least validation loss, and stop after this many without a gain."""
     drop_path: float = Field(0.0, ge=0, lt=1)
     average_weights: bool = False
+    calibrate: Literal["confidence", "boundaries"] = "boundaries"
+    """What the validation split fits: the confidence alone, or the boundaries too."""
     validation_share: float = Field(0.125, gt=0, le=0.5)
 
 

@@ -5,7 +5,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from densa.record import ImageRecord
 from densa.reports.header import item, reference
 from densa.settings import WEB_SENDER
-from densa_node.spool import OUT_OF_RESOURCES, PROCESSING_FAILURE, Refused
+from densa_node.spool import PROCESSING_FAILURE, Refused
 from densa_node.web.gate import TheNode
 from densa_node.web.holdings import DicomJson, retrieve_url
 from densa_node.web.multipart import content_type, receive_parts
@@ -42,7 +42,5 @@ async def store(request: Request, node: TheNode) -> Response:
     headers = {}
     if len(studies) == 1:
         answer.RetrieveURL = headers["Location"] = retrieve_url(request, *studies)
-    refusals = {part.refusal.status for part in parts if part.refusal}
-    nothing_stored = 503 if OUT_OF_RESOURCES in refusals else 409
-    status = (202 if refusals else 200) if studies else nothing_stored
+    status = (202 if any(part.refusal for part in parts) else 200) if studies else 409
     return DicomJson(answer.to_json_dict(), status, headers)
