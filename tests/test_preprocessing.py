@@ -56,7 +56,7 @@ def test_the_pectoral_muscle_is_removed_from_mlo_views_only():
     settings = SETTINGS.model_copy(update={"remove_pectoral": True})
     whole, without = crop(drawn("MLO")), crop(drawn("MLO"), View.MLO, settings)
     assert whole[10:60, 5:25].all() and not without[10:60, 5:25].any()
-    assert np.array_equal(without[230:], whole[230:])
+    assert np.array_equal(without[200:] > 0, whole[200:] > 0)
     assert np.array_equal(crop(drawn(), View.CC, settings), crop(drawn()))
 
 
