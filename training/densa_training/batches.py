@@ -14,7 +14,7 @@ from densa_training.recipe import Recipe
 from densa_worker.preprocessing import network_input
 
 MAX_IMAGES_AT_ONCE = 16
-"""On a CPU, larger batches are accumulated from parts of this size, which bounds memory."""
+"""In 16 bits. A CPU accumulates larger batches from parts of this size, which bounds memory."""
 
 
 class Readings(Dataset[tuple[Tensor, int]]):

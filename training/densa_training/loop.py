@@ -141,7 +141,8 @@ class Fit:
 
     def _step(self, inputs: torch.Tensor, labels: torch.Tensor, shifts: torch.Tensor) -> float:
         images = inputs.shape[0] * inputs.shape[1]
-        parts = 1 if inputs.is_cuda else math.ceil(images / MAX_IMAGES_AT_ONCE)
+        at_once = MAX_IMAGES_AT_ONCE * 2 // self.machine.precision.itemsize
+        parts = 1 if inputs.is_cuda else math.ceil(images / at_once)
         total = 0.0
         for part, truth, shift in zip(
             *(t.chunk(parts) for t in (inputs, labels, shifts)), strict=True
