@@ -22,8 +22,8 @@ import torch
 from pydicom.pixels import apply_voi_lut  # type: ignore[attr-defined]
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, evt
 
+from densa.grading.terms import CATEGORIES
 from densa.reports import wording
-from densa.terms import CATEGORIES
 
 
 @cache

@@ -12,8 +12,8 @@ import cv2
 import numpy as np
 import torch
 
+from densa.grading.terms import Slot
 from densa.model_card import find_model
-from densa.terms import Slot
 from densa_node.synthetic import mammogram
 from densa_worker.model import Model
 from densa_worker.pictures import Picture, read_dicom

@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import save_file
 from timm import create_model
 
+from densa.grading.terms import SLOTS, Category
 from densa.model_card import find_model
-from densa.terms import SLOTS, Category
 from densa_training.cache import cached_crops
 from densa_training.cases import Case
 from densa_training.datasets.samples import Sample

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from densa.errors import UnusableImage
+from densa.grading.terms import Slot
 from densa.model_card import find_model
-from densa.terms import Slot
 from densa_training.datasets import cbis, read_datasets
 from densa_training.datasets.samples import Sample
 from densa_training.loading import load_picture

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 from safetensors.torch import save_file
 
-from densa.dicomfile import quieten_pydicom
+from densa.dicom.file import quieten_pydicom
 from densa.model_card import find_model
 from densa.settings import Settings
 from densa_node.demo import free_port

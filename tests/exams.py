@@ -8,8 +8,8 @@ import imagecodecs
 from pydicom import uid
 from pydicom.encaps import encapsulate
 
+from densa.grading.terms import SLOTS, Side, View
 from densa.reports.header import item
-from densa.terms import SLOTS, Side, View
 from densa_node.synthetic import draw_breast, mammogram
 
 FATTY, DENSE = 0.0, 0.95

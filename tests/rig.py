@@ -5,7 +5,7 @@ from io import BytesIO
 
 from pydicom import dcmread
 
-from densa.job import Worker
+from densa.protocol.work import Worker
 from densa_node import studies
 from densa_node.intake import Intake
 from densa_node.models import Models

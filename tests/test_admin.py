@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 from densa.errors import DensaError
 from densa.model_card import CARD_FILE, find_model, read_card
-from densa.retraining import Comparison, JobRequest, Standing
+from densa.protocol.retraining import Comparison, JobRequest, Standing
 from densa_node import admin_commands, labels, studies
 from densa_node.accounts import Accounts, LoginRefused, TooManyAttempts, audit_trail
 from densa_node.demo import free_port, summary_of

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
 
-from densa.job import Outcome
+from densa.protocol.work import Outcome
 from densa_node import studies
 from densa_node.demo import summary_of
 from densa_node.retention import purge

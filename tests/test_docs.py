@@ -8,10 +8,10 @@ import pytest
 from typer.main import get_command
 
 from densa import cli
-from densa.eligibility import PRESENTATION_CLASSES
+from densa.dicom.eligibility import PRESENTATION_CLASSES
+from densa.grading.terms import ReportFormat
 from densa.reports.wording import COMPOSITIONS
 from densa.settings import Destination, Settings, Tls
-from densa.terms import ReportFormat
 from densa_node import dimse, spool
 from densa_node.web.qido import MATCHING_KEYS
 from densa_worker.decoding import DECODED

@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from pydicom import dcmread
 
-from densa.terms import SLOTS
+from densa.grading.terms import SLOTS
 from densa_node.demo import free_port, summary_of
 from densa_node.synthetic import mammogram
 from exams import cited, exam, save, uids

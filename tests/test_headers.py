@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
 
+from densa.dicom.record import Grouping, describe
 from densa.errors import UnusableImage
-from densa.record import Grouping, describe
 from densa.reports.header import item
 from exams import code, image, modified
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from sklearn import metrics
 
-from densa.assessment import Grade
+from densa.grading.assessment import Grade
+from densa.grading.terms import CATEGORIES
 from densa.model_card import Calibration
-from densa.terms import CATEGORIES
 from densa_training.calibration import fit_calibration
 from densa_training.cases import Case
 from densa_training.losses import make_criterion, source_shifts

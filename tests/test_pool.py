@@ -12,9 +12,9 @@ import torch
 from pydicom import dcmread
 
 from densa.errors import DensaError
-from densa.job import ExamineJob, ImageJob
+from densa.grading.terms import SLOTS
 from densa.model_card import WEIGHTS_FILE, find_model, model_ref, read_card
-from densa.terms import SLOTS
+from densa.protocol.work import ExamineJob, ImageJob
 from densa_worker.devices import find_device
 from densa_worker.job import examine
 from densa_worker.model import Model

@@ -8,8 +8,8 @@ import pydicom
 import pytest
 
 from densa.errors import UnusableImage
+from densa.grading.terms import View
 from densa.model_card import Enhancement, Preprocessing
-from densa.terms import View
 from densa_training.loading import load_picture
 from densa_worker.pictures import read_dicom
 from densa_worker.preprocessing import crop_breast, network_input

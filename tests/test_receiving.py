@@ -13,7 +13,7 @@ from pynetdicom import AE, build_context
 from pynetdicom.dimse_messages import C_STORE_RQ
 from pynetdicom.dimse_primitives import C_STORE
 
-from densa.dicomfile import read_header
+from densa.dicom.file import read_header
 from densa.errors import DensaError
 from exams import exam, image, save, wavelet
 from peers import dcmtk, eventually, real_data, run, storescu

@@ -6,9 +6,9 @@ import highdicom
 import pytest
 from pydicom import dcmread
 
-from densa.record import describe
+from densa.dicom.record import describe
+from densa.grading.terms import Category
 from densa.reports import wording
-from densa.terms import Category
 from densa_node.demo import summary_of
 from exams import cited, encoded, exam, image, save, uids
 from peers import dcmtk, missing, program, run

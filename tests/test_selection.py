@@ -2,9 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom.uid import SecondaryCaptureImageStorage
 
-from densa.record import ImageRecord, Patient
-from densa.selection import IMPLANT, choose_views
-from densa.terms import Side, View
+from densa.dicom.record import ImageRecord, Patient
+from densa.grading.selection import IMPLANT, choose_views
+from densa.grading.terms import Side, View
 
 
 def record(number, side="L", view="CC", **fields):

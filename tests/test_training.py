@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 
 from densa.bundled import bundled_recipes
 from densa.errors import DensaError
+from densa.grading.terms import SLOTS
 from densa.model_card import WEIGHTS_FILE, read_card
 from densa.settings import Settings
-from densa.terms import SLOTS
 from densa_training import commands, loop
 from densa_training.recipe import load_recipe
 from densa_worker.model import Model

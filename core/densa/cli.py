@@ -36,7 +36,7 @@ def _root(
     ] = False,
 ) -> None:
     """BI-RADS breast density from mammograms. Not a certified medical device."""
-    from densa.dicomfile import quieten_pydicom
+    from densa.dicom.file import quieten_pydicom
 
     quieten_pydicom()
 

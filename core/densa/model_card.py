@@ -11,8 +11,9 @@ from pydantic import Field, PositiveInt, ValidationError, model_validator
 
 from densa.bundled import bundled_models
 from densa.errors import DensaError, explain
-from densa.job import ModelRef
-from densa.terms import Frozen, Slot, View
+from densa.frozen import Frozen
+from densa.grading.terms import Slot, View
+from densa.protocol.work import ModelRef
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"

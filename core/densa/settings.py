@@ -31,9 +31,10 @@ from pydantic_settings import (
     SettingsError,
 )
 
+from densa.dicom.record import Grouping
 from densa.errors import DensaError, explain
-from densa.record import Grouping
-from densa.terms import Frozen, ReportFormat
+from densa.frozen import Frozen
+from densa.grading.terms import ReportFormat
 
 WEB_SENDER = "DICOMWEB"
 CONSOLE_SENDER = "CONSOLE"

@@ -10,7 +10,7 @@ from pathlib import Path
 from python_calamine import CalamineError, CalamineWorkbook
 
 from densa.errors import DensaError
-from densa.terms import CATEGORIES, Category
+from densa.grading.terms import CATEGORIES, Category
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xls", ".xlsx")
 ACCESSION = ("accession", "accession number", "accession no", "accession nr", "acc no")

@@ -172,7 +172,7 @@ def start_job(
     data_dir: DataDirOption = None,
 ) -> None:
     """Queue a job."""
-    from densa.retraining import JobRequest
+    from densa.protocol.retraining import JobRequest
 
     with _validating():
         request = JobRequest(

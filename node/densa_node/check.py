@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 
 from densa.errors import DensaError
-from densa.job import Outcome, Worker, load_carrier
+from densa.protocol.work import Outcome, Worker, load_carrier
 from densa.settings import Settings
 from densa_node import tls
 from densa_node.models import models_in

@@ -9,10 +9,10 @@ from datetime import date
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from densa.dicom.record import ImageRecord, read_record
 from densa.errors import UnusableImage
+from densa.grading.selection import UID_CONFLICT, choose_views
 from densa.logs import describe_fault
-from densa.record import ImageRecord, read_record
-from densa.selection import UID_CONFLICT, choose_views
 from densa_node.lifecycle import examine_again, reopen
 from densa_node.rows import Image, Study
 from densa_node.spool import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, Incoming, Refused

@@ -8,9 +8,9 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from densa.errors import DensaError
-from densa.selection import choose_views
+from densa.grading.selection import choose_views
+from densa.grading.terms import CATEGORIES, Category
 from densa.tables import csv_lines, parse_density, read_density_table
-from densa.terms import CATEGORIES, Category
 from densa_node.ledger import get_study
 from densa_node.rows import Image, Study
 from densa_node.store import Store

@@ -1,9 +1,9 @@
 """A study's changes of state, and which destinations are owed its reports."""
 
-from densa.record import ImageRecord
-from densa.selection import UID_CONFLICT
+from densa.dicom.record import ImageRecord
+from densa.grading.selection import UID_CONFLICT
+from densa.grading.terms import ReportFormat
 from densa.settings import Destination, Settings
-from densa.terms import ReportFormat
 from densa_node.rows import Delivery, Image, ReportRow, State, Study
 
 MAX_ATTEMPTS = 3

@@ -14,9 +14,9 @@ from sqlalchemy.orm import Session
 from densa.bundled import bundled_models
 from densa.errors import DensaError
 from densa.files import write_atomically
-from densa.job import ModelRef
 from densa.model_card import CARD_FILE, WEIGHTS_FILE, find_model, model_ref, read_card
-from densa.retraining import Comparison
+from densa.protocol.retraining import Comparison
+from densa.protocol.work import ModelRef
 from densa.settings import Settings
 from densa_node.ledger import NotFound
 from densa_node.rows import ComparisonRow, Promotion

@@ -13,8 +13,8 @@ from functools import partial
 from densa import __version__
 from densa.contact import TOKEN_FILE, local_url, publish_contact
 from densa.errors import DensaError
-from densa.job import Carrier, load_carrier
 from densa.logs import describe_fault
+from densa.protocol.work import Carrier, load_carrier
 from densa.settings import Settings
 from densa_node.dimse import DimseServer
 from densa_node.intake import Intake

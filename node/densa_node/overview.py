@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import func, select, text
 
-from densa.terms import CATEGORIES, Category
+from densa.grading.terms import CATEGORIES, Category
 from densa_node.rows import Delivery, Image, State, Study
 from densa_node.store import Store
 

@@ -9,8 +9,8 @@ from datetime import date, timedelta
 from pathlib import Path
 
 from densa.contact import find_node
+from densa.dicom.record import is_uid
 from densa.errors import DensaError
-from densa.record import is_uid
 from densa.settings import Peer, Settings, Transport
 from densa.terminal import progress_bar
 from densa_node.archives import DimseArchive, WebArchive

@@ -2,7 +2,7 @@
 
 from sqlalchemy import select, text
 
-from densa.terms import ReportFormat
+from densa.grading.terms import ReportFormat
 from densa_node.rows import Study
 from densa_node.store import Store
 

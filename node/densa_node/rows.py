@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 from sqlalchemy import JSON, ForeignKey, Index, String, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from densa.assessment import Assessment
-from densa.job import IssuedReport
-from densa.record import ImageRecord
+from densa.dicom.record import ImageRecord
+from densa.grading.assessment import Assessment
+from densa.protocol.work import IssuedReport
 
 
 class State(StrEnum):

@@ -10,9 +10,9 @@ from sqlalchemy import Select, or_, select
 from sqlalchemy.orm import InstrumentedAttribute
 
 from densa.errors import DensaError
-from densa.selection import choose_views
+from densa.frozen import Frozen
+from densa.grading.selection import choose_views
 from densa.tables import csv_lines
-from densa.terms import Frozen
 from densa_node import lifecycle
 from densa_node.ledger import NotFound, get_study
 from densa_node.rows import AuditEntry, Delivery, Event, Image, ReportRow, State, Study

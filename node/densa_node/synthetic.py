@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
 
+from densa.grading.terms import SLOTS, Side, View
 from densa.reports.header import item
 from densa.reports.wording import VIEWS
-from densa.terms import SLOTS, Side, View
 
 _ROWS, _COLUMNS = 768, 624
 

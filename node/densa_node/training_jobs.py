@@ -14,7 +14,7 @@ from densa.bundled import bundled_recipes
 from densa.errors import DensaError
 from densa.files import files_under, write_atomically
 from densa.model_card import CARD_FILE, WEIGHTS_FILE
-from densa.retraining import (
+from densa.protocol.retraining import (
     CALIBRATE,
     COMPARE,
     COMPARISON_FILE,

@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnElement, delete, exists, select, text, update
 from sqlalchemy.orm import Session, undefer_group
 
-from densa.assessment import Assessment
-from densa.job import (
+from densa.grading.assessment import Assessment
+from densa.grading.selection import choose_views
+from densa.protocol.work import (
     ExamineJob,
     Finding,
     ImageJob,
@@ -20,7 +21,6 @@ from densa.job import (
     StudyJob,
     Worker,
 )
-from densa.selection import choose_views
 from densa_node import lifecycle
 from densa_node.lifecycle import MAX_ATTEMPTS
 from densa_node.models import Models

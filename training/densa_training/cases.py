@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from densa.errors import DensaError
+from densa.grading.terms import CATEGORIES, SLOTS, Category, Slot
 from densa.model_card import Preprocessing
 from densa.terminal import print_table, progress_bar
-from densa.terms import CATEGORIES, SLOTS, Category, Slot
 from densa_training.cache import cached_crops
 from densa_training.datasets.samples import Found, LeftOut, Sample
 

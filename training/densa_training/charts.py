@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
-from densa.terms import CATEGORIES
+from densa.grading.terms import CATEGORIES
 from densa_training.loop import Epoch
 from densa_training.metrics import Prediction, arrays, confidence_bins
 

@@ -144,7 +144,7 @@ def calibrate(
 def run_job(folder: Path) -> None:
     """Run the retraining job in a folder, until standard input closes."""
     from densa.logs import describe_fault
-    from densa.retraining import ERROR_FILE, yield_to_clinical_work
+    from densa.protocol.retraining import ERROR_FILE, yield_to_clinical_work
 
     def leave_with_parent() -> None:
         os.read(0, 1)

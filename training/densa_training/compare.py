@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from densa.retraining import Comparison, Standing
+from densa.protocol.retraining import Comparison, Standing
 from densa_training.cases import BOTH_SIDES, Case
 from densa_training.datasets.samples import Found
 from densa_training.evaluate import corpus_for, predict

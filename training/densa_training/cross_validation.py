@@ -9,9 +9,9 @@ import numpy as np
 from rich.progress import Progress
 
 from densa.files import write_atomically
+from densa.frozen import Frozen
 from densa.model_card import Calibration
-from densa.retraining import PROGRESS_FILE
-from densa.terms import Frozen
+from densa.protocol.retraining import PROGRESS_FILE
 from densa_training.calibration import fit_calibration
 from densa_training.cases import Case
 from densa_training.folds import Fold, Indices

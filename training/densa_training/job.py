@@ -5,7 +5,14 @@ from pathlib import Path
 
 from densa.files import write_atomically
 from densa.model_card import CARD_FILE
-from densa.retraining import CALIBRATE, COMPARE, COMPARISON_FILE, ORDER_FILE, PROGRESS_FILE, Order
+from densa.protocol.retraining import (
+    CALIBRATE,
+    COMPARE,
+    COMPARISON_FILE,
+    ORDER_FILE,
+    PROGRESS_FILE,
+    Order,
+)
 from densa_training.cases import build_corpus
 from densa_training.compare import compare
 from densa_training.datasets import cbis, read_datasets

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from densa.errors import DensaError
-from densa.terms import CATEGORIES, Frozen
+from densa.frozen import Frozen
+from densa.grading.terms import CATEGORIES
 from densa_training.backbones import pretrained_backbone
 from densa_training.batches import MAX_IMAGES_AT_ONCE, Readings
 from densa_training.cases import Case

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from densa.terms import CATEGORIES
+from densa.grading.terms import CATEGORIES
 from densa_training.cases import Case
 from densa_training.recipe import Loss
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from densa.assessment import Grade
-from densa.terms import CATEGORIES
+from densa.grading.assessment import Grade
+from densa.grading.terms import CATEGORIES
 from densa_training.cases import Case
 
 Array = NDArray[np.float64]

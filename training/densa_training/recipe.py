@@ -9,8 +9,8 @@ from pydantic import Field, PositiveFloat, PositiveInt, ValidationError
 
 from densa.bundled import bundled_recipes
 from densa.errors import DensaError, explain
+from densa.frozen import Frozen
 from densa.model_card import Architecture, Preprocessing
-from densa.terms import Frozen
 
 
 class Augmentation(Frozen):

@@ -10,9 +10,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from densa import __version__
 from densa.files import write_atomically
+from densa.grading.terms import CATEGORIES
 from densa.tables import csv_lines
 from densa.terminal import print_table
-from densa.terms import CATEGORIES
 from densa_training import charts
 from densa_training.cases import Corpus
 from densa_training.loop import Epoch

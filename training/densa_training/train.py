@@ -12,7 +12,7 @@ from safetensors.torch import save
 
 from densa.errors import DensaError
 from densa.model_card import ModelCard, Training
-from densa.retraining import PROGRESS_FILE
+from densa.protocol.retraining import PROGRESS_FILE
 from densa.terminal import progress_bar
 from densa_training.cases import Corpus
 from densa_training.cross_validation import Run

@@ -7,14 +7,22 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from densa.assessment import Assessment
+from densa.dicom.record import ImageRecord, read_record
 from densa.errors import UnusableImage
-from densa.job import ExamineJob, Finding, ImageJob, ModelRef, Report, StudyImage, StudyJob
-from densa.record import ImageRecord, read_record
-from densa.selection import UID_CONFLICT
+from densa.grading.assessment import Assessment
+from densa.grading.selection import UID_CONFLICT
+from densa.grading.terms import ReportFormat
+from densa.protocol.work import (
+    ExamineJob,
+    Finding,
+    ImageJob,
+    ModelRef,
+    Report,
+    StudyImage,
+    StudyJob,
+)
 from densa.settings import Settings
 from densa.terminal import progress_bar
-from densa.terms import ReportFormat
 from densa_worker.pool import Pool
 
 _Exam = dict[str, list[tuple[Path, ImageRecord]]]

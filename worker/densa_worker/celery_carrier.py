@@ -15,7 +15,7 @@ from celery import Celery
 from kombu import Connection
 
 from densa.errors import DensaError
-from densa.job import ModelRef, WorkSource
+from densa.protocol.work import ModelRef, WorkSource
 from densa.settings import Settings
 
 log = logging.getLogger(__name__)

@@ -11,11 +11,11 @@ import cv2
 import numpy as np
 import torch
 
-from densa.dicomfile import quieten_pydicom
+from densa.dicom.file import quieten_pydicom
 from densa.errors import DensaError
-from densa.job import ModelRef, Outcome
+from densa.grading.terms import SLOTS
 from densa.logs import describe_fault
-from densa.terms import SLOTS
+from densa.protocol.work import ModelRef, Outcome
 from densa_worker.job import run_job
 from densa_worker.model import Model
 

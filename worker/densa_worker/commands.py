@@ -11,7 +11,7 @@ from densa import NOTICE
 from densa.cli import BrokerOption, ConfigOption, DeviceOption, ModelOption
 
 if TYPE_CHECKING:
-    from densa.assessment import Assessment
+    from densa.grading.assessment import Assessment
 
 app = typer.Typer()
 
@@ -33,10 +33,10 @@ def assess(
     """Assess the mammograms in files and folders."""
     from densa.errors import DensaError
     from densa.files import files_under, write_atomically
+    from densa.grading.terms import ReportFormat
     from densa.model_card import find_model, model_ref
     from densa.settings import load_settings
     from densa.terminal import print_table
-    from densa.terms import ReportFormat
     from densa_worker.assess import assess_files
 
     settings = load_settings(config, model=model, device=device)
@@ -69,7 +69,7 @@ def assess(
 
 
 def _row(assessment: "Assessment") -> list[object]:
-    from densa.terms import Side
+    from densa.grading.terms import Side
 
     breasts = [assessment.breasts.get(side) for side in Side]
     left_out = {image.reason for image in assessment.images if image.reason}

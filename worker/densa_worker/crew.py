@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 
-from densa.job import Lease, Worker, WorkSource
 from densa.logs import describe_fault
+from densa.protocol.work import Lease, Worker, WorkSource
 from densa_worker.pool import Pool
 
 log = logging.getLogger(__name__)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom.dataset import Dataset
 
-from densa.dicomfile import functional_group, numbers, text
+from densa.dicom.file import functional_group, numbers, text
 
 Levels = NDArray[np.float64]
 

@@ -8,14 +8,21 @@ from typing import Any
 import cv2
 import numpy as np
 
-from densa.assessment import Assessment, BreastGrade, Grade, ImageOutcome, cautions, deciding
+from densa.dicom.record import ImageRecord
 from densa.errors import UnusableImage
-from densa.job import ExamineJob, Finding, ImageJob, Outcome, StudyImage, StudyJob
+from densa.grading.assessment import (
+    Assessment,
+    BreastGrade,
+    Grade,
+    ImageOutcome,
+    cautions,
+    deciding,
+)
+from densa.grading.selection import choose_views
+from densa.grading.terms import SLOTS, Side, Slot
 from densa.model_card import Preprocessing
-from densa.record import ImageRecord
+from densa.protocol.work import ExamineJob, Finding, ImageJob, Outcome, StudyImage, StudyJob
 from densa.reports.build import build_reports
-from densa.selection import choose_views
-from densa.terms import SLOTS, Side, Slot
 from densa_worker.breast import resized
 from densa_worker.model import Features, Model
 from densa_worker.pictures import Picture, read_dicom

@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import Future
 from contextlib import suppress
 
-from densa.job import ModelRef, WorkSource
+from densa.protocol.work import ModelRef, WorkSource
 from densa.settings import Settings
 from densa_worker.crew import Crew
 from densa_worker.pool import CannotWork, Pool

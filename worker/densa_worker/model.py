@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from safetensors.torch import load_file
 
 from densa.errors import DensaError
+from densa.grading.terms import Slot
 from densa.model_card import WEIGHTS_FILE, read_card
-from densa.terms import Slot
 from densa_worker.devices import find_device, inference_precision
 from densa_worker.network import DensityNetwork
 from densa_worker.preprocessing import Crop, network_input

@@ -6,8 +6,8 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from densa.grading.terms import CATEGORIES
 from densa.model_card import Architecture
-from densa.terms import CATEGORIES
 
 
 class OrdinalHead(nn.Module):

@@ -13,10 +13,10 @@ import requests
 
 from densa.contact import find_node
 from densa.errors import DensaError
-from densa.job import ExamineJob, ImageJob, Lease, ModelRef, Outcome, Worker
+from densa.frozen import Frozen
 from densa.model_card import CARD_FILE, WEIGHTS_FILE
+from densa.protocol.work import ExamineJob, ImageJob, Lease, ModelRef, Outcome, Worker
 from densa.settings import Settings
-from densa.terms import Frozen
 
 _SECONDS = 60
 

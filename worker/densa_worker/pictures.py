@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydicom.dataset import Dataset
 
-from densa.dicomfile import parsing, read_to_pixels
+from densa.dicom.file import parsing, read_to_pixels
 from densa.errors import UnusableImage
 from densa.files import release_pages
 from densa_worker.decoding import Stored, decode

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from densa.errors import DensaError
-from densa.job import ExamineJob, ModelRef, Outcome, StudyJob
+from densa.protocol.work import ExamineJob, ModelRef, Outcome, StudyJob
 
 CPU_BATCH, GPU_BATCH = 4, 64
 MAX_DEFAULT_PROCESSES = 4

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from densa.grading.terms import View
 from densa.model_card import Enhancement, Preprocessing
-from densa.terms import View
 from densa_worker.breast import Breast, find_breast, resized
 from densa_worker.gradability import check_gradable
 from densa_worker.pectoral import without_pectoral

@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 
 from densa.errors import DensaError
-from densa.retraining import ORDER_FILE, RESULT_FILES, Order, Status, supervise
+from densa.protocol.retraining import ORDER_FILE, RESULT_FILES, Order, Status, supervise
 from densa.settings import Settings
 from densa_worker.node_client import NodeClient
 

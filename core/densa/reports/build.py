@@ -5,11 +5,11 @@ from io import BytesIO
 
 from pydicom.dataset import Dataset
 
-from densa.assessment import Assessment
-from densa.job import IssuedReport, Report, StudyJob
+from densa.grading.assessment import Assessment
+from densa.grading.terms import ReportFormat
+from densa.protocol.work import IssuedReport, Report, StudyJob
 from densa.reports import cad_sr, scorecard, tid1500
 from densa.reports.header import Subject, complete_header
-from densa.terms import ReportFormat
 
 _BUILDERS: dict[ReportFormat, Callable[[Subject], Dataset]] = {
     ReportFormat.TID_1500: tid1500.build,

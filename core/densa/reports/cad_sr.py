@@ -10,12 +10,12 @@ from typing import Any
 from pydicom.dataset import Dataset
 from pydicom.uid import MammographyCADSRStorage
 
-from densa.assessment import deciding
-from densa.record import ImageRecord
+from densa.dicom.record import ImageRecord
+from densa.grading.assessment import deciding
+from densa.grading.terms import Category, Side
 from densa.reports import wording
 from densa.reports.header import Subject, by_study, item, reference
 from densa.reports.wording import Term
-from densa.terms import Category, Side
 
 _CONTAINS, _PROPERTIES, _INFERRED = "CONTAINS", "HAS PROPERTIES", "INFERRED FROM"
 _MODIFIER, _ACQUISITION = "HAS CONCEPT MOD", "HAS ACQ CONTEXT"

@@ -13,11 +13,11 @@ from pydicom.filereader import read_dataset
 from pydicom.uid import ExplicitVRLittleEndian, generate_uid
 
 from densa import __version__
-from densa.assessment import Assessment
-from densa.job import IssuedReport, StudyImage
-from densa.record import MANUFACTURER, ImageRecord
+from densa.dicom.record import MANUFACTURER, ImageRecord
+from densa.grading.assessment import Assessment
+from densa.grading.terms import ReportFormat
+from densa.protocol.work import IssuedReport, StudyImage
 from densa.reports.wording import PRIVATE_SCHEME
-from densa.terms import ReportFormat
 
 _SERIES = {
     ReportFormat.TID_1500: (9001, "Densa breast density"),

@@ -13,10 +13,10 @@ from pydicom.dataset import Dataset
 from pydicom.uid import SecondaryCaptureImageStorage
 
 from densa import NOTICE
-from densa.assessment import Grade, deciding
+from densa.grading.assessment import Grade, deciding
+from densa.grading.terms import CATEGORIES, Side, View
 from densa.reports import wording
 from densa.reports.header import Subject, item, reference
-from densa.terms import CATEGORIES, Side, View
 
 SIZE = 1200, 1200
 _MARGIN = 70  # viewers print their own text in the corners

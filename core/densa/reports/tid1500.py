@@ -7,11 +7,11 @@ from pydicom.dataset import Dataset
 from pydicom.sr.coding import Code
 from pydicom.uid import ComprehensiveSRStorage, generate_uid
 
-from densa.assessment import Grade, deciding
-from densa.record import ImageRecord
+from densa.dicom.record import ImageRecord
+from densa.grading.assessment import Grade, deciding
+from densa.grading.terms import CATEGORIES, ReportFormat, Side
 from densa.reports import wording
 from densa.reports.header import Subject
-from densa.terms import CATEGORIES, ReportFormat, Side
 
 _DEVICE_UID = "2.25.190422386143516349162470573204818237551"
 _TITLE = Code("126000", "DCM", "Imaging Measurement Report")

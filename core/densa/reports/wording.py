@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from densa import NOTICE
-from densa.assessment import Assessment, Grade
-from densa.terms import CATEGORIES, Category, Side, View
+from densa.grading.assessment import Assessment, Grade
+from densa.grading.terms import CATEGORIES, Category, Side, View
 
 ALGORITHM = "Densa breast density"
 PRIVATE_SCHEME = "99DENSA"

@@ -9,8 +9,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from densa import NOTICE, __version__
 from densa.bundled import bundled_recipes
+from densa.grading.terms import CATEGORIES
 from densa.reports import wording
-from densa.terms import CATEGORIES
 from densa_node import labels, overview, studies
 from densa_node.accounts import LOGIN_SECONDS, LoginRefused, TooManyAttempts, audit_trail
 from densa_node.rows import State

@@ -11,10 +11,10 @@ from fastapi.responses import FileResponse, StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from densa.errors import DensaError
-from densa.retraining import JobRequest
+from densa.grading.terms import Category
+from densa.protocol.retraining import JobRequest
 from densa.settings import CONSOLE_SENDER
 from densa.tables import SUFFIXES
-from densa.terms import Category
 from densa_node import labels, overview, studies
 from densa_node.accounts import audit_trail
 from densa_node.ledger import NotFound

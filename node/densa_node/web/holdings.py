@@ -12,7 +12,7 @@ from fastapi.responses import JSONResponse
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from densa.terms import ReportFormat
+from densa.grading.terms import ReportFormat
 from densa_node.ledger import NotFound
 from densa_node.rows import Image, ReportRow, Study
 from densa_node.store import Store

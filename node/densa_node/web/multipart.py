@@ -12,7 +12,7 @@ from python_multipart.multipart import MultipartParser
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from densa.record import ImageRecord
+from densa.dicom.record import ImageRecord
 from densa_node.dimse import IDLE_SECONDS
 from densa_node.intake import Transfer
 from densa_node.spool import CANNOT_UNDERSTAND, PREAMBLE, Incoming, Refused

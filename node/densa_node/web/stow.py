@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from densa.record import ImageRecord
+from densa.dicom.record import ImageRecord
 from densa.reports.header import item, reference
 from densa.settings import WEB_SENDER
 from densa_node.spool import PROCESSING_FAILURE, Refused

@@ -13,7 +13,7 @@ from pydicom import dcmread, dcmwrite
 from pydicom.uid import UID, ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from sqlalchemy import select
 
-from densa.dicomfile import header_of, transfer_syntax_of
+from densa.dicom.file import header_of, transfer_syntax_of
 from densa_node.ledger import NotFound
 from densa_node.node import Node
 from densa_node.rows import Study

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 from starlette.concurrency import run_in_threadpool
 
-from densa.job import Outcome, Worker
+from densa.frozen import Frozen
 from densa.model_card import CARD_FILE, WEIGHTS_FILE
-from densa.retraining import RESULT_FILES, Status
-from densa.terms import Frozen
+from densa.protocol.retraining import RESULT_FILES, Status
+from densa.protocol.work import Outcome, Worker
 from densa_node.ledger import NotFound
 from densa_node.web.gate import TheNode
 

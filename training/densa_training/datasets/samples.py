@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from densa.grading.terms import Category, Side, Slot, View
 from densa.tables import parse_density
-from densa.terms import Category, Side, Slot, View
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from densa.dicom.record import Grouping, ImageRecord, read_record
 from densa.errors import UnusableImage
-from densa.record import Grouping, ImageRecord, read_record
-from densa.selection import choose_views
+from densa.grading.selection import choose_views
 from densa.tables import ACCESSION, DENSITY, Row, read_table
 from densa_training.datasets.samples import Found, LeftOut, labelled
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pydicom.uid import SecondaryCaptureImageStorage
 
-from densa.record import ImageRecord
-from densa.terms import SLOTS, Side, Slot
+from densa.dicom.record import ImageRecord
+from densa.grading.terms import SLOTS, Side, Slot
 
 UID_CONFLICT = "conflict: its SOP Instance UID also arrived under another patient or study"
 IMPLANT = "implant in view; only implant-displaced views are graded"

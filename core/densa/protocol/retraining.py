@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import Field, computed_field
 
-from densa.terms import Frozen
+from densa.frozen import Frozen
 
 CALIBRATE, COMPARE = "calibrate", "compare"
 ORDER_FILE, LOG_FILE, ERROR_FILE = "order.json", "log.txt", "error.txt"

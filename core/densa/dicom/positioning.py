@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from pydicom.dataset import Dataset
 
-from densa.dicomfile import functional_group, text
+from densa.dicom.file import functional_group, text
 from densa.errors import UnusableImage
-from densa.terms import Side, View
+from densa.grading.terms import Side, View
 
 IMPLANT_DISPLACED = "implant displaced"
 NIPPLE_IN_PROFILE = "nipple in profile"

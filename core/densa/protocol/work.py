@@ -10,9 +10,10 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Protocol
 
-from densa.assessment import Assessment
-from densa.record import ImageRecord
-from densa.terms import Frozen, ReportFormat, Slot
+from densa.dicom.record import ImageRecord
+from densa.frozen import Frozen
+from densa.grading.assessment import Assessment
+from densa.grading.terms import ReportFormat, Slot
 
 
 class ImageJob(Frozen):

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Self
 
-from densa.selection import Selection
-from densa.terms import CATEGORIES, Category, Frozen, Side, View
+from densa.frozen import Frozen
+from densa.grading.selection import Selection
+from densa.grading.terms import CATEGORIES, Category, Side, View
 
 # A runner-up this close in probability makes a result borderline. The band is wider between
 # b and c, where the patient's letter changes from "not dense" to "dense".

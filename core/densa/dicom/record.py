@@ -11,17 +11,18 @@ from typing import Self
 
 from pydicom.dataset import Dataset
 
-from densa.dicomfile import numbers, parsing, read_header, text
-from densa.eligibility import check_picture, check_purpose, is_synthetic
-from densa.errors import UnusableImage
-from densa.positioning import (
+from densa.dicom.eligibility import check_picture, check_purpose, is_synthetic
+from densa.dicom.file import numbers, parsing, read_header, text
+from densa.dicom.positioning import (
     IMPLANT_DISPLACED,
     NIPPLE_IN_PROFILE,
     read_modifiers,
     read_side,
     read_view,
 )
-from densa.terms import Frozen, Side, Slot, View
+from densa.errors import UnusableImage
+from densa.frozen import Frozen
+from densa.grading.terms import Side, Slot, View
 
 MANUFACTURER = "Densa"
 IDENTITY = (

@@ -5,9 +5,9 @@ import re
 from pydicom import uid
 from pydicom.dataset import Dataset
 
-from densa.dicomfile import numbers, text, texts
+from densa.dicom.file import numbers, text, texts
+from densa.dicom.positioning import IMPLANT_DISPLACED, NIPPLE_IN_PROFILE, read_modifiers
 from densa.errors import UnusableImage
-from densa.positioning import IMPLANT_DISPLACED, NIPPLE_IN_PROFILE, read_modifiers
 
 # Contact views reach about 1.1; magnification stands start at 1.5.
 MAX_MAGNIFICATION = 1.25

@@ -2,16 +2,6 @@
 
 from enum import StrEnum
 
-from pydantic import BaseModel, ConfigDict
-
-
-class Frozen(BaseModel):
-    """An immutable value that validates its fields and survives JSON."""
-
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64"
-    )
-
 
 class Category(StrEnum):
     """BI-RADS breast composition, ordered from fatty to dense."""

@@ -1,0 +1,1 @@
+"""Reading DICOM headers, and the rules that say what an object is."""

@@ -1,0 +1,1 @@
+"""From images to a category: the terms, which images count, and the result."""

@@ -1,0 +1,1 @@
+"""What the node and its workers say to each other."""
