@@ -18,8 +18,8 @@ from densa_training.cases import Case
 from densa_training.datasets.samples import Sample
 from densa_training.loop import Fit, Machine
 from densa_training.recipe import load_recipe
-from densa_worker.model import Model
-from densa_worker.pool import CPU_BATCH, GPU_BATCH
+from densa_worker.inference.model import Model
+from densa_worker.runtime.pool import CPU_BATCH, GPU_BATCH
 from harness import drawn_exam, scratch, write_study
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from densa_worker.breast import resized
-from densa_worker.pictures import Picture
+from densa_worker.imaging.breast import resized
+from densa_worker.imaging.pictures import Picture
 
 
 def _window(picture: Picture) -> Picture:

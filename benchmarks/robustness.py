@@ -18,9 +18,9 @@ from densa.model_card import find_model
 from densa_training.datasets import cbis, read_datasets
 from densa_training.datasets.samples import Sample
 from densa_training.loading import load_picture
-from densa_worker.model import Model
-from densa_worker.pictures import Picture
-from densa_worker.preprocessing import crop_breast
+from densa_worker.imaging.pictures import Picture
+from densa_worker.imaging.preprocessing import crop_breast
+from densa_worker.inference.model import Model
 from perturbations import PERTURBATIONS
 
 

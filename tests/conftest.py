@@ -14,9 +14,9 @@ from densa.model_card import find_model
 from densa.settings import Settings
 from densa_node.demo import free_port
 from densa_node.node import Node
-from densa_worker import local_carrier
-from densa_worker.model import Model
-from densa_worker.pool import Pool
+from densa_worker.inference.model import Model
+from densa_worker.runtime import local_dispatcher
+from densa_worker.runtime.pool import Pool
 from exams import TINY_BACKBONE
 from peers import Orthanc, Pacs, program, run
 from rig import Rig
@@ -92,7 +92,7 @@ def warm_pool():
 @pytest.fixture
 def start_node(tmp_path, warm_pool, monkeypatch):
     """A whole node in this process, on real sockets. `node.http` calls it with the token."""
-    monkeypatch.setattr(local_carrier, "Pool", lambda *_: warm_pool)
+    monkeypatch.setattr(local_dispatcher, "Pool", lambda *_: warm_pool)
     with ExitStack() as stack:
 
         def start(**changes):

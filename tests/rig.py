@@ -13,7 +13,7 @@ from densa_node.outbox import Courier
 from densa_node.spool import Incoming
 from densa_node.store import Store
 from densa_node.work import Work
-from densa_worker.job import run_job
+from densa_worker.inference.job import run_job
 from exams import encoded
 
 WORKER = Worker(name="test", device="cpu", slots=1, batch=4)

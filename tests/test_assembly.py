@@ -13,7 +13,7 @@ from densa_node import studies
 from densa_node.demo import summary_of
 from densa_node.retention import purge
 from densa_node.spool import Incoming, Refused
-from densa_worker.job import run_job
+from densa_worker.inference.job import run_job
 from exams import DENSE, FATTY, cited, encoded, exam, image, modified, uids, wavelet
 from rig import WORKER
 

@@ -14,7 +14,7 @@ from densa.reports.wording import COMPOSITIONS
 from densa.settings import Destination, Settings, Tls
 from densa_node import dimse, spool
 from densa_node.web.qido import MATCHING_KEYS
-from densa_worker.decoding import DECODED
+from densa_worker.imaging.decoding import DECODED
 from exams import exam
 from peers import ROOT
 

@@ -7,7 +7,7 @@ from pydicom.pixels import apply_voi_lut
 
 from densa.errors import UnusableImage
 from densa.reports.header import item
-from densa_worker.pictures import read_dicom
+from densa_worker.imaging.pictures import read_dicom
 from exams import encoded, image, pixels, save, wavelet, with_frame
 from peers import dcmtk, real_data, run
 

@@ -15,10 +15,10 @@ from densa.errors import DensaError
 from densa.grading.terms import SLOTS
 from densa.model_card import WEIGHTS_FILE, find_model, model_ref, read_card
 from densa.protocol.work import ExamineJob, ImageJob
-from densa_worker.devices import find_device
-from densa_worker.job import examine
-from densa_worker.model import Model
-from densa_worker.pool import Pool
+from densa_worker.inference.devices import find_device
+from densa_worker.inference.job import examine
+from densa_worker.inference.model import Model
+from densa_worker.runtime.pool import Pool
 from exams import encoded, exam, image, save
 from peers import DENSA, eventually, real_data, run
 

@@ -19,8 +19,8 @@ from densa.model_card import WEIGHTS_FILE, read_card
 from densa.settings import Settings
 from densa_training import commands, loop
 from densa_training.recipe import load_recipe
-from densa_worker.model import Model
-from densa_worker.network import DensityNetwork
+from densa_worker.inference.model import Model
+from densa_worker.inference.network import DensityNetwork
 from exams import DENSE, FATTY, TINY, exam, pixels
 from rig import Rig
 

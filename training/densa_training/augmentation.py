@@ -6,9 +6,9 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from densa_training.recipe import Augmentation
-from densa_worker.breast import disk
-from densa_worker.pictures import Picture
-from densa_worker.preprocessing import Crop, blur_within
+from densa_worker.imaging.breast import disk
+from densa_worker.imaging.pictures import Picture
+from densa_worker.imaging.preprocessing import Crop, blur_within
 
 
 def augment(crop: Crop, settings: Augmentation, random: Generator) -> Crop:

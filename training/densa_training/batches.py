@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 from densa_training.augmentation import augment
 from densa_training.cases import Case
 from densa_training.recipe import Recipe
-from densa_worker.preprocessing import network_input
+from densa_worker.imaging.preprocessing import network_input
 
 MAX_IMAGES_AT_ONCE = 16
 """In 16 bits. A CPU accumulates larger batches from parts of this size, which bounds memory."""

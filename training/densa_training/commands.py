@@ -103,7 +103,7 @@ def evaluate(
     from densa.model_card import CARD_FILE, find_model
     from densa_training import evaluate as evaluation
     from densa_training.report import print_headlines
-    from densa_worker.model import Model
+    from densa_worker.inference.model import Model
 
     if (out / "model" / CARD_FILE).exists():
         raise DensaError(f"{out} holds a training run's report; choose another --out")
@@ -130,7 +130,7 @@ def calibrate(
     from densa_training import evaluate as evaluation
     from densa_training.model_folder import name_new_model
     from densa_training.report import print_headlines
-    from densa_worker.model import Model
+    from densa_worker.inference.model import Model
 
     loaded = Model(find_model(model), device)
     found = _read([*data, *(more or [])], cbis_split, reserve)

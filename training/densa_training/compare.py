@@ -13,7 +13,7 @@ from densa_training.evaluate import corpus_for, predict
 from densa_training.folds import patient_groups
 from densa_training.metrics import Prediction, summarise
 from densa_training.provenance import seen_by
-from densa_worker.model import Model
+from densa_worker.inference.model import Model
 
 _Key = tuple[str, str, str, str]
 

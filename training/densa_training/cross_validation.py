@@ -18,7 +18,7 @@ from densa_training.folds import Fold, Indices
 from densa_training.loop import Epoch, Fit, Machine
 from densa_training.metrics import Prediction
 from densa_training.recipe import Recipe
-from densa_worker.network import DensityNetwork
+from densa_worker.inference.network import DensityNetwork
 
 
 class FoldResult(Frozen):

@@ -6,9 +6,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from densa_worker.breast import resized
-from densa_worker.pictures import Picture
-from densa_worker.preprocessing import Crop, blur_within
+from densa_worker.imaging.breast import resized
+from densa_worker.imaging.pictures import Picture
+from densa_worker.imaging.preprocessing import Crop, blur_within
 
 SAME_PICTURE = 0.75
 _WORTH_ALIGNING = 0.35

@@ -18,7 +18,7 @@ from densa_training.metrics import Prediction, summarise
 from densa_training.model_folder import headline, write_model
 from densa_training.provenance import patient_digests, seen_by
 from densa_training.report import write_results
-from densa_worker.model import Model
+from densa_worker.inference.model import Model
 
 MIN_CALIBRATION_PATIENTS = 20
 _CALIBRATION_FOLDS = 5

@@ -21,7 +21,7 @@ from densa_training.loop import Machine
 from densa_training.provenance import without_reserved
 from densa_training.recipe import load_recipe
 from densa_training.train import train
-from densa_worker.model import Model
+from densa_worker.inference.model import Model
 
 
 def run_job(folder: Path) -> None:

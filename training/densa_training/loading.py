@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from densa.errors import UnusableImage
 from densa_training.datasets.samples import Film
-from densa_worker.decoding import Stored
-from densa_worker.pictures import Picture, read_dicom, shrink
+from densa_worker.imaging.decoding import Stored
+from densa_worker.imaging.pictures import Picture, read_dicom, shrink
 
 _PICTURES = (".png", ".pgm", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 # Optical density from grey level, as DDSM publishes it for each digitiser.

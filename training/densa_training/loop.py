@@ -22,8 +22,8 @@ from densa_training.cases import Case
 from densa_training.checkpoint import Tensors, load_checkpoint, save_checkpoint
 from densa_training.losses import make_criterion, source_shifts
 from densa_training.recipe import Recipe, Schedule
-from densa_worker.devices import find_device, training_precision
-from densa_worker.network import DensityNetwork
+from densa_worker.inference.devices import find_device, training_precision
+from densa_worker.inference.network import DensityNetwork
 
 
 class Epoch(Frozen):

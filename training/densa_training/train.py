@@ -23,7 +23,7 @@ from densa_training.model_folder import headline, write_model
 from densa_training.provenance import patient_digests
 from densa_training.recipe import Recipe
 from densa_training.report import write_results
-from densa_worker.network import DensityNetwork
+from densa_worker.inference.network import DensityNetwork
 
 
 def train(

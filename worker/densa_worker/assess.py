@@ -23,7 +23,7 @@ from densa.protocol.work import (
 )
 from densa.settings import Settings
 from densa.terminal import progress_bar
-from densa_worker.pool import Pool
+from densa_worker.runtime.pool import Pool
 
 _Exam = dict[str, list[tuple[Path, ImageRecord]]]
 """The copies of each image, by SOP Instance UID."""

@@ -107,10 +107,10 @@ def worker(
     settings = load_settings(config, broker=broker, node=node, device=device)
     start_logging(settings.log_format)
     if training:
-        from densa_worker.training_worker import run_training_worker
+        from densa_worker.runtime.training_worker import run_training_worker
 
         run_training_worker(settings)
     else:
-        from densa_worker.celery_worker import run_worker
+        from densa_worker.runtime.celery_worker import run_worker
 
         run_worker(settings)

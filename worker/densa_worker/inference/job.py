@@ -23,10 +23,10 @@ from densa.grading.terms import SLOTS, Side, Slot
 from densa.model_card import Preprocessing
 from densa.protocol.work import ExamineJob, Finding, ImageJob, Outcome, StudyImage, StudyJob
 from densa.reports.build import build_reports
-from densa_worker.breast import resized
-from densa_worker.model import Features, Model
-from densa_worker.pictures import Picture, read_dicom
-from densa_worker.preprocessing import Crop, crop_breast
+from densa_worker.imaging.breast import resized
+from densa_worker.imaging.pictures import Picture, read_dicom
+from densa_worker.imaging.preprocessing import Crop, crop_breast
+from densa_worker.inference.model import Features, Model
 
 THUMBNAIL_SIZE = 310
 

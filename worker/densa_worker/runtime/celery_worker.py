@@ -13,10 +13,10 @@ from celery.signals import worker_shutting_down
 
 from densa.model_card import find_model, model_ref
 from densa.settings import Settings
-from densa_worker.celery_carrier import TASK, celery_app
-from densa_worker.crew import Crew
-from densa_worker.node_client import NodeClient
-from densa_worker.pool import Pool
+from densa_worker.runtime.celery_dispatcher import TASK, celery_app
+from densa_worker.runtime.lease_runner import Crew
+from densa_worker.runtime.node_client import NodeClient
+from densa_worker.runtime.pool import Pool
 
 log = logging.getLogger(__name__)
 

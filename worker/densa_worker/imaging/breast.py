@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from densa.errors import UnusableImage
-from densa_worker.pictures import Picture
+from densa_worker.imaging.pictures import Picture
 
 Mask = NDArray[np.uint8]
 MIN_SIDE = 64

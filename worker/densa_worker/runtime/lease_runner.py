@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from densa.logs import describe_fault
 from densa.protocol.work import Lease, Worker, WorkSource
-from densa_worker.pool import Pool
+from densa_worker.runtime.pool import Pool
 
 log = logging.getLogger(__name__)
 

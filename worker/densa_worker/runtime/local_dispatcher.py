@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from densa.protocol.work import ModelRef, WorkSource
 from densa.settings import Settings
-from densa_worker.crew import Crew
-from densa_worker.pool import CannotWork, Pool
+from densa_worker.runtime.lease_runner import Crew
+from densa_worker.runtime.pool import CannotWork, Pool
 
 log = logging.getLogger(__name__)
 

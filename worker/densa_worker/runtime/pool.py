@@ -79,7 +79,7 @@ class Process:
         arguments = [str(theirs.fileno()), self.device, str(usable_cores())]
         with theirs:
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "densa_worker.child", *arguments],
+                [sys.executable, "-P", "-m", "densa_worker.runtime.child", *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 from densa.errors import DensaError
 from densa.grading.terms import Slot
 from densa.model_card import WEIGHTS_FILE, read_card
-from densa_worker.devices import find_device, inference_precision
-from densa_worker.network import DensityNetwork
-from densa_worker.preprocessing import Crop, network_input
+from densa_worker.imaging.preprocessing import Crop, network_input
+from densa_worker.inference.devices import find_device, inference_precision
+from densa_worker.inference.network import DensityNetwork
 
 Features = NDArray[np.float32]
 

@@ -11,8 +11,8 @@ from pydicom.dataset import Dataset
 from densa.dicom.file import parsing, read_to_pixels
 from densa.errors import UnusableImage
 from densa.files import release_pages
-from densa_worker.decoding import Stored, decode
-from densa_worker.greyscale import display_table, lowest_stored
+from densa_worker.imaging.decoding import Stored, decode
+from densa_worker.imaging.greyscale import display_table, lowest_stored
 
 Picture = NDArray[Any]
 """Of float32. NumPy's and OpenCV's types do not keep that through arithmetic."""

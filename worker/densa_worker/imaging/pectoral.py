@@ -3,8 +3,8 @@
 import cv2
 import numpy as np
 
-from densa_worker.breast import Mask, resized
-from densa_worker.pictures import Picture
+from densa_worker.imaging.breast import Mask, resized
+from densa_worker.imaging.pictures import Picture
 
 _SIZE = 128
 _MIN_STEP = 0.02  # of the breast's brightness, across the muscle's edge

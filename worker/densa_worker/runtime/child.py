@@ -16,8 +16,8 @@ from densa.errors import DensaError
 from densa.grading.terms import SLOTS
 from densa.logs import describe_fault
 from densa.protocol.work import ModelRef, Outcome
-from densa_worker.job import run_job
-from densa_worker.model import Model
+from densa_worker.inference.job import run_job
+from densa_worker.inference.model import Model
 
 
 def _warm_model(wanted: ModelRef, device: str) -> Model:

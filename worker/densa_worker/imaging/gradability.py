@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from densa.errors import UnusableImage
-from densa_worker.breast import Breast, disk, resized
+from densa_worker.imaging.breast import Breast, disk, resized
 
 _SIZE = 192
 

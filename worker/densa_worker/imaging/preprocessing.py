@@ -6,10 +6,10 @@ from numpy.typing import NDArray
 
 from densa.grading.terms import View
 from densa.model_card import Enhancement, Preprocessing
-from densa_worker.breast import Breast, find_breast, resized
-from densa_worker.gradability import check_gradable
-from densa_worker.pectoral import without_pectoral
-from densa_worker.pictures import Picture
+from densa_worker.imaging.breast import Breast, find_breast, resized
+from densa_worker.imaging.gradability import check_gradable
+from densa_worker.imaging.pectoral import without_pectoral
+from densa_worker.imaging.pictures import Picture
 
 Crop = NDArray[np.uint8]
 """The breast at the network's size, chest wall left: 0 outside it, 1 to 255 inside."""

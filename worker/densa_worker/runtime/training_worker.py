@@ -13,7 +13,7 @@ from pathlib import Path
 from densa.errors import DensaError
 from densa.protocol.retraining import ORDER_FILE, RESULT_FILES, Order, Status, supervise
 from densa.settings import Settings
-from densa_worker.node_client import NodeClient
+from densa_worker.runtime.node_client import NodeClient
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""From a DICOM file to the cropped breast that a network takes."""

@@ -1,0 +1,1 @@
+"""The network, and the job that runs it on images and studies."""

@@ -1,0 +1,1 @@
+"""The processes that run the job: a local pool, or Celery workers."""
