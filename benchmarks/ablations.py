@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from densa_training.folds import patient_groups
+from densa_training.data.folds import patient_groups
 from small_run import cross_validate, prepare
 
 ABLATIONS = (

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from densa_training.folds import patient_groups
+from densa_training.data.folds import patient_groups
 from small_run import cross_validate, prepare
 
 # A leak pays as far as the network memorises, so train longer and keep the last epoch.

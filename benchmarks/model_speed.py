@@ -13,11 +13,11 @@ from timm import create_model
 
 from densa.grading.terms import SLOTS, Category
 from densa.model_card import find_model
-from densa_training.cache import cached_crops
-from densa_training.cases import Case
-from densa_training.datasets.samples import Sample
-from densa_training.loop import Fit, Machine
-from densa_training.recipe import load_recipe
+from densa_training.data.cache import cached_crops
+from densa_training.data.cases import Case
+from densa_training.data.datasets.samples import Sample
+from densa_training.fit.loop import Fit, Machine
+from densa_training.fit.recipe import load_recipe
 from densa_worker.inference.model import Model
 from densa_worker.runtime.pool import CPU_BATCH, GPU_BATCH
 from harness import drawn_exam, scratch, write_study

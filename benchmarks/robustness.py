@@ -15,9 +15,9 @@ import torch
 from densa.errors import UnusableImage
 from densa.grading.terms import Slot
 from densa.model_card import find_model
-from densa_training.datasets import cbis, read_datasets
-from densa_training.datasets.samples import Sample
-from densa_training.loading import load_picture
+from densa_training.data.datasets import cbis, read_datasets
+from densa_training.data.datasets.samples import Sample
+from densa_training.data.loading import load_picture
 from densa_worker.imaging.pictures import Picture
 from densa_worker.imaging.preprocessing import crop_breast
 from densa_worker.inference.model import Model

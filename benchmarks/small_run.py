@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from densa.terminal import progress_bar
-from densa_training.cases import Case, build_corpus
-from densa_training.cross_validation import Run
-from densa_training.datasets import cbis, read_datasets
-from densa_training.folds import Indices, make_folds
-from densa_training.loop import Machine
-from densa_training.metrics import summarise
-from densa_training.recipe import Recipe, load_recipe
+from densa_training.data.cases import Case, build_corpus
+from densa_training.data.datasets import cbis, read_datasets
+from densa_training.data.folds import Indices, make_folds
+from densa_training.evaluation.metrics import summarise
+from densa_training.fit.cross_validation import Run
+from densa_training.fit.loop import Machine
+from densa_training.fit.recipe import Recipe, load_recipe
 
 SMALL = (
     "network.backbone=resnet18.tv_in1k",

@@ -7,12 +7,12 @@ import pytest
 
 from densa.errors import DensaError
 from densa.model_card import Preprocessing
-from densa_training.cases import build_corpus
-from densa_training.datasets import read_datasets
-from densa_training.datasets.cbis import Split
-from densa_training.datasets.samples import LeftOut, Sample
-from densa_training.folds import make_folds, patient_groups
-from densa_training.loading import load_picture
+from densa_training.data.cases import build_corpus
+from densa_training.data.datasets import read_datasets
+from densa_training.data.datasets.cbis import Split
+from densa_training.data.datasets.samples import LeftOut, Sample
+from densa_training.data.folds import make_folds, patient_groups
+from densa_training.data.loading import load_picture
 from exams import exam, image, pixels, save
 from peers import program, real_data, run
 

@@ -8,11 +8,11 @@ from sklearn import metrics
 from densa.grading.assessment import Grade
 from densa.grading.terms import CATEGORIES
 from densa.model_card import Calibration
-from densa_training.calibration import fit_calibration
-from densa_training.cases import Case
-from densa_training.losses import make_criterion, source_shifts
-from densa_training.metrics import Prediction, summarise
-from densa_training.recipe import Loss
+from densa_training.data.cases import Case
+from densa_training.evaluation.metrics import Prediction, summarise
+from densa_training.fit.calibration import fit_calibration
+from densa_training.fit.losses import make_criterion, source_shifts
+from densa_training.fit.recipe import Loss
 
 RANDOM = np.random.default_rng(0)
 LOGITS = (RANDOM.normal(0, 2.5, (2000, 1)) - [-2, 0, 2]).cumsum(1)

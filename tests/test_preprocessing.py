@@ -10,7 +10,7 @@ import pytest
 from densa.errors import UnusableImage
 from densa.grading.terms import View
 from densa.model_card import Enhancement, Preprocessing
-from densa_training.loading import load_picture
+from densa_training.data.loading import load_picture
 from densa_worker.imaging.pictures import read_dicom
 from densa_worker.imaging.preprocessing import crop_breast, network_input
 from exams import pixels

@@ -17,8 +17,9 @@ from densa.errors import DensaError
 from densa.grading.terms import SLOTS
 from densa.model_card import WEIGHTS_FILE, read_card
 from densa.settings import Settings
-from densa_training import commands, loop
-from densa_training.recipe import load_recipe
+from densa_training import commands
+from densa_training.fit import loop
+from densa_training.fit.recipe import load_recipe
 from densa_worker.inference.model import Model
 from densa_worker.inference.network import DensityNetwork
 from exams import DENSE, FATTY, TINY, exam, pixels

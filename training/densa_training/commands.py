@@ -10,7 +10,7 @@ import typer
 from densa.cli import DeviceOption, ModelOption
 
 if TYPE_CHECKING:
-    from densa_training.datasets.samples import Found
+    from densa_training.data.datasets.samples import Found
 
 app = typer.Typer()
 
@@ -35,8 +35,8 @@ Reserve = Annotated[
 
 
 def _read(paths: list[Path], split: str, reserve: bool = False) -> "list[Found]":
-    from densa_training.datasets import cbis, read_datasets
-    from densa_training.provenance import without_reserved
+    from densa_training.data.datasets import cbis, read_datasets
+    from densa_training.data.provenance import without_reserved
 
     found = read_datasets(paths, cbis.Split(split))
     return without_reserved(found) if reserve else found
@@ -70,12 +70,12 @@ def train(
     device: DeviceOption = None,
 ) -> None:
     """Cross-validate a recipe, then train a model on all the data. Repeat it to resume."""
-    from densa_training import train as training
-    from densa_training.cases import build_corpus
-    from densa_training.loop import Machine
-    from densa_training.model_folder import name_new_model
-    from densa_training.recipe import load_recipe
-    from densa_training.report import print_headlines
+    from densa_training.data.cases import build_corpus
+    from densa_training.evaluation.report import print_headlines
+    from densa_training.fit import train as training
+    from densa_training.fit.loop import Machine
+    from densa_training.fit.model_folder import name_new_model
+    from densa_training.fit.recipe import load_recipe
 
     if folds == 1:
         raise typer.BadParameter("use 2 or more, or 0 for none", param_hint="--folds")
@@ -101,8 +101,8 @@ def evaluate(
     """Measure a model against labelled data."""
     from densa.errors import DensaError
     from densa.model_card import CARD_FILE, find_model
-    from densa_training import evaluate as evaluation
-    from densa_training.report import print_headlines
+    from densa_training.evaluation import evaluate as evaluation
+    from densa_training.evaluation.report import print_headlines
     from densa_worker.inference.model import Model
 
     if (out / "model" / CARD_FILE).exists():
@@ -127,9 +127,9 @@ def calibrate(
 ) -> None:
     """Fit a model's category boundaries and confidence to your radiologists."""
     from densa.model_card import find_model
-    from densa_training import evaluate as evaluation
-    from densa_training.model_folder import name_new_model
-    from densa_training.report import print_headlines
+    from densa_training.evaluation import evaluate as evaluation
+    from densa_training.evaluation.report import print_headlines
+    from densa_training.fit.model_folder import name_new_model
     from densa_worker.inference.model import Model
 
     loaded = Model(find_model(model), device)

@@ -13,14 +13,14 @@ from densa.protocol.retraining import (
     PROGRESS_FILE,
     Order,
 )
-from densa_training.cases import build_corpus
-from densa_training.compare import compare
-from densa_training.datasets import cbis, read_datasets
-from densa_training.evaluate import calibrate, corpus_for
-from densa_training.loop import Machine
-from densa_training.provenance import without_reserved
-from densa_training.recipe import load_recipe
-from densa_training.train import train
+from densa_training.data.cases import build_corpus
+from densa_training.data.datasets import cbis, read_datasets
+from densa_training.data.provenance import without_reserved
+from densa_training.evaluation.compare import compare
+from densa_training.evaluation.evaluate import calibrate, corpus_for
+from densa_training.fit.loop import Machine
+from densa_training.fit.recipe import load_recipe
+from densa_training.fit.train import train
 from densa_worker.inference.model import Model
 
 

@@ -9,8 +9,8 @@ from densa.errors import DensaError
 from densa.grading.terms import CATEGORIES, SLOTS, Category, Slot
 from densa.model_card import Preprocessing
 from densa.terminal import print_table, progress_bar
-from densa_training.cache import cached_crops
-from densa_training.datasets.samples import Found, LeftOut, Sample
+from densa_training.data.cache import cached_crops
+from densa_training.data.datasets.samples import Found, LeftOut, Sample
 
 BOTH_SIDES = "B"
 

@@ -13,8 +13,8 @@ import numpy as np
 from densa.errors import UnusableImage
 from densa.files import write_atomically
 from densa.model_card import Preprocessing, sha256_of
-from densa_training.datasets.samples import LeftOut, Sample
-from densa_training.loading import load_picture
+from densa_training.data.datasets.samples import LeftOut, Sample
+from densa_training.data.loading import load_picture
 from densa_worker.imaging.preprocessing import CROP_VERSION, crop_breast
 
 MAX_THREADS = 8  # each may hold a full-size film

@@ -13,10 +13,10 @@ from densa.files import write_atomically
 from densa.grading.terms import CATEGORIES
 from densa.tables import csv_lines
 from densa.terminal import print_table
-from densa_training import charts
-from densa_training.cases import Corpus
-from densa_training.loop import Epoch
-from densa_training.metrics import Prediction, summarise
+from densa_training.data.cases import Corpus
+from densa_training.evaluation import charts
+from densa_training.evaluation.metrics import Prediction, summarise
+from densa_training.fit.loop import Epoch
 
 HEADLINES = {
     "accuracy": "Accuracy",

@@ -16,12 +16,12 @@ from pydantic import TypeAdapter
 from densa.errors import DensaError
 from densa.frozen import Frozen
 from densa.grading.terms import CATEGORIES
-from densa_training.backbones import pretrained_backbone
-from densa_training.batches import MAX_IMAGES_AT_ONCE, Readings
-from densa_training.cases import Case
-from densa_training.checkpoint import Tensors, load_checkpoint, save_checkpoint
-from densa_training.losses import make_criterion, source_shifts
-from densa_training.recipe import Recipe, Schedule
+from densa_training.data.cases import Case
+from densa_training.fit.backbones import pretrained_backbone
+from densa_training.fit.batches import MAX_IMAGES_AT_ONCE, Readings
+from densa_training.fit.checkpoint import Tensors, load_checkpoint, save_checkpoint
+from densa_training.fit.losses import make_criterion, source_shifts
+from densa_training.fit.recipe import Recipe, Schedule
 from densa_worker.inference.devices import find_device, training_precision
 from densa_worker.inference.network import DensityNetwork
 

@@ -11,8 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.model_selection import StratifiedGroupKFold
 
 from densa.errors import DensaError
-from densa_training.cases import Case
-from densa_training.duplicates import same_pictures
+from densa_training.data.cases import Case
+from densa_training.data.duplicates import same_pictures
 
 Indices = NDArray[np.intp]
 

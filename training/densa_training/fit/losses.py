@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from densa.grading.terms import CATEGORIES
-from densa_training.cases import Case
-from densa_training.recipe import Loss
+from densa_training.data.cases import Case
+from densa_training.fit.recipe import Loss
 
 Criterion = Callable[[Tensor, Tensor], Tensor]
 """From logits and labels to one loss per case."""

@@ -12,12 +12,12 @@ from densa.files import write_atomically
 from densa.frozen import Frozen
 from densa.model_card import Calibration
 from densa.protocol.retraining import PROGRESS_FILE
-from densa_training.calibration import fit_calibration
-from densa_training.cases import Case
-from densa_training.folds import Fold, Indices
-from densa_training.loop import Epoch, Fit, Machine
-from densa_training.metrics import Prediction
-from densa_training.recipe import Recipe
+from densa_training.data.cases import Case
+from densa_training.data.folds import Fold, Indices
+from densa_training.evaluation.metrics import Prediction
+from densa_training.fit.calibration import fit_calibration
+from densa_training.fit.loop import Epoch, Fit, Machine
+from densa_training.fit.recipe import Recipe
 from densa_worker.inference.network import DensityNetwork
 
 

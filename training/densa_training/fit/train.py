@@ -14,15 +14,15 @@ from densa.errors import DensaError
 from densa.model_card import ModelCard, Training
 from densa.protocol.retraining import PROGRESS_FILE
 from densa.terminal import progress_bar
-from densa_training.cases import Corpus
-from densa_training.cross_validation import Run
-from densa_training.folds import Fold, make_folds, patient_groups
-from densa_training.loop import Machine, best_epoch
-from densa_training.metrics import Prediction
-from densa_training.model_folder import headline, write_model
-from densa_training.provenance import patient_digests
-from densa_training.recipe import Recipe
-from densa_training.report import write_results
+from densa_training.data.cases import Corpus
+from densa_training.data.folds import Fold, make_folds, patient_groups
+from densa_training.data.provenance import patient_digests
+from densa_training.evaluation.metrics import Prediction
+from densa_training.evaluation.report import write_results
+from densa_training.fit.cross_validation import Run
+from densa_training.fit.loop import Machine, best_epoch
+from densa_training.fit.model_folder import headline, write_model
+from densa_training.fit.recipe import Recipe
 from densa_worker.inference.network import DensityNetwork
 
 

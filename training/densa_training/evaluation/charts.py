@@ -11,8 +11,8 @@ from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve
 
 from densa.grading.terms import CATEGORIES
-from densa_training.loop import Epoch
-from densa_training.metrics import Prediction, arrays, confidence_bins
+from densa_training.evaluation.metrics import Prediction, arrays, confidence_bins
+from densa_training.fit.loop import Epoch
 
 
 def _axes(title: str, x: str, y: str) -> Axes:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from densa_training.augmentation import augment
-from densa_training.cases import Case
-from densa_training.recipe import Recipe
+from densa_training.data.cases import Case
+from densa_training.fit.augmentation import augment
+from densa_training.fit.recipe import Recipe
 from densa_worker.imaging.preprocessing import network_input
 
 MAX_IMAGES_AT_ONCE = 16

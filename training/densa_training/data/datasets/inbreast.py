@@ -6,7 +6,7 @@ from pathlib import Path
 
 from densa.errors import DensaError
 from densa.tables import SUFFIXES, read_table
-from densa_training.datasets.samples import Found, LeftOut, labelled
+from densa_training.data.datasets.samples import Found, LeftOut, labelled
 
 SOURCE = "inbreast"
 # The tables say "removed" for the patient; the file name has a code for her.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from densa.grading.assessment import Grade
 from densa.grading.terms import CATEGORIES
-from densa_training.cases import Case
+from densa_training.data.cases import Case
 
 Array = NDArray[np.float64]
 DRAWS = 1000

@@ -7,7 +7,7 @@ from enum import StrEnum
 from pathlib import Path, PurePosixPath
 
 from densa.tables import DENSITY, read_table
-from densa_training.datasets.samples import Found, LeftOut, labelled
+from densa_training.data.datasets.samples import Found, LeftOut, labelled
 
 SOURCE = "cbis-ddsm"
 _TABLE = re.compile(r"(mass|calc)_case_description_(train|test)_set.*\.csv", re.IGNORECASE)

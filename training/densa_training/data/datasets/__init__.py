@@ -6,8 +6,8 @@ from pathlib import Path
 from densa.errors import DensaError
 from densa.files import files_under
 from densa.tables import SUFFIXES, MissingColumns, Row, read_density_table
-from densa_training.datasets import cbis, ddsm, inbreast, site
-from densa_training.datasets.samples import Found
+from densa_training.data.datasets import cbis, ddsm, inbreast, site
+from densa_training.data.datasets.samples import Found
 
 
 def read_datasets(paths: Iterable[Path], split: cbis.Split) -> list[Found]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from densa_training.datasets.samples import Film, Found, LeftOut, labelled
+from densa_training.data.datasets.samples import Film, Found, LeftOut, labelled
 
 SOURCE = "ddsm"
 _FORMATS = (".ljpeg", ".pgm", ".png", ".jpg", ".jpeg")  # nearest to the original first

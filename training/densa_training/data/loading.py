@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from densa.errors import UnusableImage
-from densa_training.datasets.samples import Film
+from densa_training.data.datasets.samples import Film
 from densa_worker.imaging.decoding import Stored
 from densa_worker.imaging.pictures import Picture, read_dicom, shrink
 

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from densa.errors import DensaError
 from densa.model_card import WEIGHTS_FILE
 from densa.terminal import progress_bar
-from densa_training.calibration import fit_calibration
-from densa_training.cases import Case, Corpus, build_corpus
-from densa_training.datasets.samples import Found
-from densa_training.folds import make_folds, patient_groups
-from densa_training.metrics import Prediction, summarise
-from densa_training.model_folder import headline, write_model
-from densa_training.provenance import patient_digests, seen_by
-from densa_training.report import write_results
+from densa_training.data.cases import Case, Corpus, build_corpus
+from densa_training.data.datasets.samples import Found
+from densa_training.data.folds import make_folds, patient_groups
+from densa_training.data.provenance import patient_digests, seen_by
+from densa_training.evaluation.metrics import Prediction, summarise
+from densa_training.evaluation.report import write_results
+from densa_training.fit.calibration import fit_calibration
+from densa_training.fit.model_folder import headline, write_model
 from densa_worker.inference.model import Model
 
 MIN_CALIBRATION_PATIENTS = 20

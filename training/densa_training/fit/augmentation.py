@@ -5,7 +5,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from densa_training.recipe import Augmentation
+from densa_training.fit.recipe import Augmentation
 from densa_worker.imaging.breast import disk
 from densa_worker.imaging.pictures import Picture
 from densa_worker.imaging.preprocessing import Crop, blur_within

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 
 from densa.model_card import Calibration
-from densa_training.cases import Case
+from densa_training.data.cases import Case
 
 # Prior standard deviations of: the log of the scale, a shift of all three boundaries together,
 # and each boundary's own. With few cases, or none of a class, the start is mostly kept.

@@ -8,7 +8,7 @@ from densa.dicom.record import Grouping, ImageRecord, read_record
 from densa.errors import UnusableImage
 from densa.grading.selection import choose_views
 from densa.tables import ACCESSION, DENSITY, Row, read_table
-from densa_training.datasets.samples import Found, LeftOut, labelled
+from densa_training.data.datasets.samples import Found, LeftOut, labelled
 
 _MANIFEST = {
     "path": ["path", "file", "file name", "file path", "image", "image path"],

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from densa.protocol.retraining import Comparison, Standing
-from densa_training.cases import BOTH_SIDES, Case
-from densa_training.datasets.samples import Found
-from densa_training.evaluate import corpus_for, predict
-from densa_training.folds import patient_groups
-from densa_training.metrics import Prediction, summarise
-from densa_training.provenance import seen_by
+from densa_training.data.cases import BOTH_SIDES, Case
+from densa_training.data.datasets.samples import Found
+from densa_training.data.folds import patient_groups
+from densa_training.data.provenance import seen_by
+from densa_training.evaluation.evaluate import corpus_for, predict
+from densa_training.evaluation.metrics import Prediction, summarise
 from densa_worker.inference.model import Model
 
 _Key = tuple[str, str, str, str]

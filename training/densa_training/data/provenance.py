@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable, Sequence
 
 from densa.model_card import ModelCard
-from densa_training.cases import Case
-from densa_training.datasets.samples import Found, LeftOut, Sample
+from densa_training.data.cases import Case
+from densa_training.data.datasets.samples import Found, LeftOut, Sample
 
 RESERVED_SHARE = 0.2
 

@@ -1,0 +1,1 @@
+"""Labelled images: the data sets, their cache, and cases in folds."""
