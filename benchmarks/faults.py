@@ -24,7 +24,7 @@ import psutil
 from pydicom import dcmread
 
 import harness
-from densa_node.demo import free_port
+from densa_node.demo.run import free_port
 from harness import DENSA, Sink, drawn_exam, scratch, storescu, until, write_study
 
 SENDERS = 4

@@ -14,7 +14,7 @@ import torch
 
 from densa.grading.terms import Slot
 from densa.model_card import find_model
-from densa_node.synthetic import mammogram
+from densa_node.demo.synthetic import mammogram
 from densa_worker.imaging.pictures import Picture, read_dicom
 from densa_worker.inference.model import Model
 from harness import recoded, scratch

@@ -25,8 +25,8 @@ from pydicom.dataset import Dataset
 from pydicom.encaps import encapsulate
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
-from densa_node.demo import free_port
-from densa_node.synthetic import draw_exam
+from densa_node.demo.run import free_port
+from densa_node.demo.synthetic import draw_exam
 
 DENSA = [sys.executable, "-m", "densa"]
 FULL_SIZE, SMALL_SIZE = (4096, 3328), (768, 624)

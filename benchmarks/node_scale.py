@@ -9,7 +9,7 @@ import requests
 from sqlalchemy import text
 
 from densa.settings import Settings
-from densa_node.store import Store
+from densa_node.storage.data_folder import Store
 from harness import HEADERS, SMALL_SIZE, Server, densa, drawn_exam, scratch, storescu, write_study
 
 

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import harness
-from densa_node.demo import free_port
+from densa_node.demo.run import free_port
 from harness import (
     DENSA,
     HEADERS,

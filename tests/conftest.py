@@ -12,8 +12,8 @@ from safetensors.torch import save_file
 from densa.dicom.file import quieten_pydicom
 from densa.model_card import find_model
 from densa.settings import Settings
-from densa_node.demo import free_port
-from densa_node.node import Node
+from densa_node.app import Node
+from densa_node.demo.run import free_port
 from densa_worker.inference.model import Model
 from densa_worker.runtime import local_dispatcher
 from densa_worker.runtime.pool import Pool

@@ -10,7 +10,7 @@ from pydicom.encaps import encapsulate
 
 from densa.grading.terms import SLOTS, Side, View
 from densa.reports.header import item
-from densa_node.synthetic import draw_breast, mammogram
+from densa_node.demo.synthetic import draw_breast, mammogram
 
 FATTY, DENSE = 0.0, 0.95
 SMALL = 384, 312

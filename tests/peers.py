@@ -14,7 +14,7 @@ import pytest
 import requests
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
-from densa_node.demo import free_port
+from densa_node.demo.run import free_port
 
 ROOT = Path(__file__).parents[1]
 DENSA = [sys.executable, "-m", "densa"]

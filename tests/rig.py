@@ -6,13 +6,13 @@ from io import BytesIO
 from pydicom import dcmread
 
 from densa.protocol.work import Worker
-from densa_node import studies
-from densa_node.intake import Intake
-from densa_node.models import Models
-from densa_node.outbox import Courier
-from densa_node.spool import Incoming
-from densa_node.store import Store
-from densa_node.work import Work
+from densa_node.admin import studies
+from densa_node.retraining.models import Models
+from densa_node.storage.data_folder import Store
+from densa_node.storage.spool import Incoming
+from densa_node.workflow.intake import Intake
+from densa_node.workflow.outbox import Courier
+from densa_node.workflow.queue import Work
 from densa_worker.inference.job import run_job
 from exams import encoded
 

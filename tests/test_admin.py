@@ -16,12 +16,13 @@ from typer.testing import CliRunner
 from densa.errors import DensaError
 from densa.model_card import CARD_FILE, find_model, read_card
 from densa.protocol.retraining import Comparison, JobRequest, Standing
-from densa_node import admin_commands, labels, studies
-from densa_node.accounts import Accounts, LoginRefused, TooManyAttempts, audit_trail
-from densa_node.demo import free_port, summary_of
-from densa_node.retention import purge
-from densa_node.rows import Row
-from densa_node.training_jobs import TrainingJobs
+from densa_node.admin import labels, studies
+from densa_node.admin.accounts import Accounts, LoginRefused, TooManyAttempts, audit_trail
+from densa_node.cli import admin as admin_commands
+from densa_node.demo.run import free_port, summary_of
+from densa_node.retraining.jobs import TrainingJobs
+from densa_node.storage.rows import Row
+from densa_node.workflow.retention import purge
 from exams import DENSE, FATTY, TINY, exam, image, save
 from peers import DENSA, eventually, running, storescu
 

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from pydicom import uid
 
 from densa.protocol.work import Outcome
-from densa_node import studies
-from densa_node.demo import summary_of
-from densa_node.retention import purge
-from densa_node.spool import Incoming, Refused
+from densa_node.admin import studies
+from densa_node.demo.run import summary_of
+from densa_node.storage.spool import Incoming, Refused
+from densa_node.workflow.retention import purge
 from densa_worker.inference.job import run_job
 from exams import DENSE, FATTY, cited, encoded, exam, image, modified, uids, wavelet
 from rig import WORKER

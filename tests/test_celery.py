@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 import redis
 
 from densa.settings import Settings
-from densa_node.demo import free_port
+from densa_node.demo.run import free_port
 from densa_worker.runtime.celery_dispatcher import CeleryCarrier
 from exams import exam, save
 from peers import DENSA, eventually, kill, missing, program, run, running, storescu

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from densa_node.accounts import Accounts
+from densa_node.admin.accounts import Accounts
 from exams import DENSE, FATTY, exam, image, save
 from peers import Pacs, eventually, program, storescu
 

@@ -6,7 +6,7 @@ from io import BytesIO
 import pytest
 from pydicom import dcmread
 
-from densa_node import studies
+from densa_node.admin import studies
 from exams import exam, image
 from peers import Pacs
 

@@ -10,7 +10,7 @@ import requests
 from dicomweb_client.api import DICOMwebClient
 from pydicom import dcmread, uid
 
-from densa_node.demo import free_port
+from densa_node.demo.run import free_port
 from exams import encoded, exam, image, save, uids, wavelet
 from peers import DENSA, Orthanc, dcmtk, eventually, program, run, running, storescu
 

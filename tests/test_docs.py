@@ -12,8 +12,9 @@ from densa.dicom.eligibility import PRESENTATION_CLASSES
 from densa.grading.terms import ReportFormat
 from densa.reports.wording import COMPOSITIONS
 from densa.settings import Destination, Settings, Tls
-from densa_node import dimse, spool
-from densa_node.web.qido import MATCHING_KEYS
+from densa_node.dimse import listener as dimse
+from densa_node.storage import spool
+from densa_node.web.dicomweb.qido import MATCHING_KEYS
 from densa_worker.imaging.decoding import DECODED
 from exams import exam
 from peers import ROOT

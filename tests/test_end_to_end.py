@@ -10,8 +10,8 @@ import numpy as np
 from pydicom import dcmread
 
 from densa.grading.terms import SLOTS
-from densa_node.demo import free_port, summary_of
-from densa_node.synthetic import mammogram
+from densa_node.demo.run import free_port, summary_of
+from densa_node.demo.synthetic import mammogram
 from exams import cited, exam, save, uids
 from peers import DENSA, ROOT, Orthanc, eventually, kill, real_data, run, running, storescu
 

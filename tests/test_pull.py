@@ -6,7 +6,7 @@ from pydicom import dcmread, uid
 
 from densa.errors import DensaError
 from densa.settings import Peer, Settings
-from densa_node.pull import pull, queries
+from densa_node.remote.pull import pull, queries
 from exams import exam, image, save, uids, wavelet
 from peers import DENSA, Orthanc, eventually, run
 
@@ -45,7 +45,7 @@ def test_the_pace_is_kept(orthanc, tmp_path, monkeypatch):
     fill(orthanc, tmp_path / "in")
     pauses = []
     monkeypatch.setattr(
-        "densa_node.pull.time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: 1)
+        "densa_node.remote.pull.time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: 1)
     )
     pull(source(orthanc, True), MAY, Settings(), tmp_path / "out", False, 2)
     assert pauses == [0, 30]

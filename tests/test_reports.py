@@ -9,7 +9,7 @@ from pydicom import dcmread
 from densa.dicom.record import describe
 from densa.grading.terms import Category
 from densa.reports import wording
-from densa_node.demo import summary_of
+from densa_node.demo.run import summary_of
 from exams import cited, encoded, exam, image, save, uids
 from peers import dcmtk, missing, program, run
 

@@ -2,7 +2,7 @@ import pytest
 import requests
 
 from densa.settings import Tls
-from densa_node import tls
+from densa_node.remote import tls
 from exams import exam, save
 from peers import Pacs, storescu
 

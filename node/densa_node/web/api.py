@@ -15,11 +15,11 @@ from densa.grading.terms import Category
 from densa.protocol.retraining import JobRequest
 from densa.settings import CONSOLE_SENDER
 from densa.tables import SUFFIXES
-from densa_node import labels, overview, studies
-from densa_node.accounts import audit_trail
-from densa_node.ledger import NotFound
-from densa_node.sending import echo
-from densa_node.web.gate import Actor, TheNode
+from densa_node.admin import labels, overview, studies
+from densa_node.admin.accounts import audit_trail
+from densa_node.remote.sending import echo
+from densa_node.storage.ledger import NotFound
+from densa_node.web.auth import Actor, TheNode
 from densa_node.web.multipart import receive_parts
 
 router = APIRouter()

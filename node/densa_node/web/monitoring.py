@@ -8,9 +8,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from densa_node.node import Node
-from densa_node.overview import overview, problems
-from densa_node.web.gate import TheNode
+from densa_node.admin.overview import overview, problems
+from densa_node.app import Node
+from densa_node.web.auth import TheNode
 
 router = APIRouter()
 

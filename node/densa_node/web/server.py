@@ -12,13 +12,14 @@ from fastapi.staticfiles import StaticFiles
 
 from densa import __version__
 from densa.errors import DensaError
-from densa_node import tls
-from densa_node.accounts import Accounts
-from densa_node.console import pages
-from densa_node.ledger import NotFound
-from densa_node.node import DRAIN_SECONDS, Node
-from densa_node.web import api, monitoring, qido, stow, wado, work_api
-from densa_node.web.gate import Gate
+from densa_node.admin.accounts import Accounts
+from densa_node.app import DRAIN_SECONDS, Node
+from densa_node.remote import tls
+from densa_node.storage.ledger import NotFound
+from densa_node.web import api, monitoring, work_api
+from densa_node.web.auth import Gate
+from densa_node.web.console import pages
+from densa_node.web.dicomweb import qido, stow, wado
 
 
 def create_app(node: Node) -> FastAPI:
@@ -39,7 +40,7 @@ def create_app(node: Node) -> FastAPI:
         app.include_router(part.router, prefix="/dicom-web", include_in_schema=False)
     app.include_router(monitoring.router)
     app.include_router(pages.router, include_in_schema=False)
-    app.mount("/static", StaticFiles(packages=[("densa_node.console", "static")]))
+    app.mount("/static", StaticFiles(packages=[("densa_node.web.console", "static")]))
     for kind in (DensaError, RequestValidationError):
         app.add_exception_handler(kind, _refusal)
     return app

@@ -1,0 +1,61 @@
+"""`densa check`: try everything that the settings name, and say what to fix."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+
+from densa.errors import DensaError
+from densa.protocol.work import Outcome, Worker, load_carrier
+from densa.settings import Settings
+from densa_node.remote import tls
+from densa_node.remote.sending import echo
+from densa_node.retraining.models import models_in
+
+
+class _NoWork:
+    def claim(self, worker: Worker) -> None:
+        return None
+
+    def finish(self, lease_id: str, outcome: Outcome | None) -> None:
+        return None
+
+    def heartbeat(self, worker: Worker) -> float:
+        return 60
+
+
+def run_checks(settings: Settings) -> Iterator[tuple[str, str | None]]:
+    """Each thing tried, and what is wrong with it."""
+    checks: dict[str, Callable[[], object]] = {"data folder": partial(_data_folder, settings)}
+    if settings.tls.certificate or settings.tls.authority:
+        checks["TLS files"] = partial(tls.context, settings.tls, server=False)
+    for place in settings.all_destinations:
+        checks[f"destination {place.name}"] = partial(echo, place, settings)
+    if settings.broker:
+        checks["broker"] = partial(_carrier, "celery", settings)
+    checks["model"] = partial(_carrier, "local", settings.model_copy(update={"workers": 1}))
+    yield "settings", None
+    for name, check in checks.items():
+        try:
+            check()
+            yield name, None
+        except (DensaError, OSError) as error:
+            yield name, str(error)
+
+
+def _data_folder(settings: Settings) -> None:
+    nearest = next(p for p in (settings.data_dir, *settings.data_dir.parents) if p.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise DensaError(f"this user cannot write to {nearest}; change data_dir or its owner")
+    if shutil.disk_usage(nearest).free <= settings.disk_reserve_mb * 2**20:
+        raise DensaError("free space is below disk_reserve_mb, so every image would be refused")
+
+
+def _carrier(kind: str, settings: Settings) -> None:
+    with models_in(settings) as models:
+        model = models.find("")
+    with closing(load_carrier(kind)(settings, _NoWork(), model)) as carrier:
+        carrier.ready.result()
+        if problem := carrier.problem():
+            raise DensaError(problem)

@@ -1,0 +1,116 @@
+"""The radiologists' own categories: recording them, agreement with the model, export to train."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from densa.errors import DensaError
+from densa.grading.selection import choose_views
+from densa.grading.terms import CATEGORIES, Category
+from densa.tables import csv_lines, parse_density, read_density_table
+from densa_node.storage.data_folder import Store
+from densa_node.storage.ledger import get_study
+from densa_node.storage.rows import Image, Study
+
+
+def set_label(store: Store, study_id: int, label: Category | None, keep: bool, actor: str) -> None:
+    with store.ledger.writing() as session:
+        _label(store, session, get_study(session, study_id), label, keep, actor)
+
+
+def import_labels(store: Store, table: Path, keep: bool, actor: str) -> dict[str, Any]:
+    """Label studies by accession number. Rows that could mean two things label nothing."""
+    rows = defaultdict(list)
+    for row in read_density_table(table):
+        rows[row["accession"].upper()].append(row)
+    labelled = 0
+    skipped: list[dict[str, Any]] = []
+    for accession, same in rows.items():
+        labels = {parse_density(row["density"]) for row in same}
+        with store.ledger.writing(durable=False) as session:
+            studies = session.scalars(select(Study).filter_by(accession=accession)).all()
+            if not accession:
+                reason = "no accession number"
+            elif None in labels:
+                reason = "density is not one of a-d, 1-4 or I-IV"
+            elif len(labels) > 1:
+                reason = "the accession number has rows with different densities"
+            elif not studies:
+                reason = "no study has this accession number"
+            elif len({(study.patient_id, study.patient_name) for study in studies}) > 1:
+                reason = "several patients have this accession number"
+            else:
+                for study in studies:
+                    _label(store, session, study, next(iter(labels)), keep or study.keep, actor)
+                labelled += len(studies)
+                continue
+        skipped += [{"row": row.number, "reason": reason} for row in same]
+    with store.ledger.writing() as session:
+        store.ledger.audit(session, actor, f"imported labels for {labelled} studies")
+    message = f"Labelled {labelled} studies."
+    for reason, count in Counter(row["reason"] for row in skipped).items():
+        first = next(row["row"] for row in skipped if row["reason"] == reason)
+        message += f" Skipped {count}, from row {first}: {reason}."
+    return {"labelled": labelled, "skipped": skipped, "message": message}
+
+
+def _label(
+    store: Store, session: Session, study: Study, label: Category | None, keep: bool, actor: str
+) -> None:
+    keep = keep and label is not None
+    if (study.label, study.keep) != (label, keep):
+        study.label, study.keep = label, keep
+        words = f"label {label or 'removed'}{', kept for training' if keep else ''}"
+        store.ledger.audit(session, actor, words, study.id)
+        store.ledger.note(session, study, f"Radiologist's {words} ({actor})")
+
+
+def agreement(store: Store) -> dict[str, Any]:
+    """Per study, between the label and the category that the node last gave."""
+    labelled = Study.label.is_not(None)
+    with store.ledger.reading() as session:
+        query = select(Study.label, Study.category, func.count()).where(labelled)
+        counts = session.execute(query.group_by(Study.label, Study.category)).all()
+        held = Study.images.any(Image.file.is_not(None))
+        trainable = session.scalar(select(func.count()).select_from(Study).where(labelled, held))
+    pairs = Counter({(Category(a).rank, Category(b).rank): n for a, b, n in counts if a and b})
+    total, ranks = pairs.total(), range(len(CATEGORIES))
+    table = [[pairs[said, got] for got in ranks] for said in ranks]
+    distance = sum(abs(said - got) * n for (said, got), n in pairs.items())
+    by_chance = sum(
+        abs(said - got) * sum(table[said]) * sum(row[got] for row in table)
+        for said in ranks
+        for got in ranks
+    )
+    same_side = sum(n for (said, got), n in pairs.items() if (said >= 2) == (got >= 2))
+    return {
+        "labelled": sum(n for *_, n in counts),
+        "trainable": trainable,
+        "compared": total,
+        "confusion": table,
+        "accuracy": sum(pairs[k, k] for k in ranks) / total if total else None,
+        "dense_accuracy": same_side / total if total else None,
+        "kappa_linear": 1 - distance * total / by_chance if by_chance else None,
+    }
+
+
+def export_labelled(store: Store, folder: Path) -> None:
+    """A manifest of the labelled studies' chosen views, beside links to their files."""
+    folder.mkdir(parents=True)
+    rows: list[list[object]] = []
+    with store.ledger.reading() as session:
+        for study in session.scalars(select(Study).where(Study.label.is_not(None))):
+            files = {image.sop_uid: image.file for image in study.images}
+            chosen = choose_views([image.record for image in study.images]).chosen
+            for (side, view), record in chosen.items():
+                if name := files[record.sop_uid]:
+                    (folder / name).hardlink_to(store.spool.path(name))
+                    patient = study.patient_id or f"study-{study.id}"
+                    rows.append([name, patient, side, view, study.label, study.id])
+    if not rows:
+        raise DensaError("no labelled study still has its images; label some, and keep them")
+    heading = ["path", "patient_id", "laterality", "view", "density", "exam"]
+    (folder / "labels.csv").write_text("".join(csv_lines([heading, *rows])), "utf-8")

@@ -1,0 +1,157 @@
+"""The running node: its parts, the threads that drive them, and an orderly stop."""
+
+import fcntl
+import gc
+import logging
+import os
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+from densa import __version__
+from densa.contact import TOKEN_FILE, local_url, publish_contact
+from densa.errors import DensaError
+from densa.logs import describe_fault
+from densa.protocol.work import Carrier, load_carrier
+from densa.settings import Settings
+from densa_node.dimse.listener import DimseServer
+from densa_node.retraining.jobs import TrainingJobs
+from densa_node.retraining.models import Models
+from densa_node.storage.data_folder import Store
+from densa_node.workflow.intake import Intake
+from densa_node.workflow.outbox import Courier
+from densa_node.workflow.queue import Work
+from densa_node.workflow.retention import purge
+
+log = logging.getLogger(__name__)
+
+DRAIN_SECONDS = 20
+
+
+class _Chore(threading.Thread):
+    """Repeats a step for as long as it finds something to do, then rests until woken."""
+
+    def __init__(self, name: str, step: Callable[[], object], rest: float) -> None:
+        super().__init__(name=name, daemon=True)
+        self._step, self._rest = step, rest
+        self._woken, self._stopping = threading.Event(), False
+        self.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self.wake()
+        self.join(DRAIN_SECONDS)
+
+    def run(self) -> None:
+        while True:
+            self._woken.clear()
+            last = self._stopping  # one more step sends the report that was just finished
+            try:
+                busy = self._step()
+            except Exception as error:  # a full disk, most likely; the ledger has lost nothing
+                log.error("%s: %s", self.name, describe_fault(error))
+                busy = False
+            if last:
+                return
+            if not busy:
+                self._woken.wait(self._rest)
+
+
+class Node:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = Store(settings)
+        self.models = Models(self.store)
+        self.intake = Intake(self.store)
+        self.work = Work(self.store, self.models)
+        self.training = TrainingJobs(self.store, self.models)
+        self.couriers = {d.name: Courier(self.store, d) for d in settings.all_destinations}
+        self.carrier: Carrier
+        self._stack = ExitStack()
+
+    def __enter__(self) -> "Node":
+        with ExitStack() as stack:
+            self._start(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def _start(self, stack: ExitStack) -> None:
+        """Parts stop in the opposite order: the edges, then the work, then delivery."""
+        settings, store = self.settings, self.store
+
+        def chore(name: str, step: Callable[[], object], rest: float) -> _Chore:
+            thread = _Chore(name, step, rest)
+            stack.callback(thread.stop)
+            return thread
+
+        stack.callback(store.ledger.close)
+        lock = stack.enter_context((settings.data_dir / "lock").open("a"))
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise DensaError(f"another node is using {settings.data_dir}") from None
+        self.token = publish_contact(settings)
+        store.recover()
+        self.work.resume()
+        couriers = [chore(name, c.deliver_next, 0.5) for name, c in self.couriers.items()]
+
+        def wake_couriers() -> None:
+            for courier in couriers:
+                courier.wake()
+
+        def retry_now() -> None:
+            for courier in self.couriers.values():
+                courier.retry_now()
+            wake_couriers()
+
+        store.on_resend = retry_now
+        carrier = load_carrier("celery" if settings.broker else "local")
+        self.carrier = carrier(settings, self.work, self.models.find(""))
+        stack.callback(self.carrier.close)
+        store.on_work, store.on_delivery = self.carrier.ring, wake_couriers
+        stack.callback(DimseServer(self.intake).close, DRAIN_SECONDS)
+        chore("timers", self._tick, 0.25)
+        chore("retention", partial(purge, store), 2)
+        chore("retraining", self.training.run_next, 1)
+        stack.callback(self.training.stopping.set)
+        from densa_node.web.server import WebServer  # slow to import, and senders need not wait
+
+        stack.callback(WebServer(self).close)
+
+    def _tick(self) -> None:
+        self.work.expire()
+        slots = sum(worker.slots for worker in self.work.workers())
+        for _ in range(self.work.waiting(max(1, slots))):
+            self.carrier.ring()
+
+
+def serve(settings: Settings) -> None:
+    """Run until SIGTERM or SIGINT."""
+    os.umask(0o077)
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    with Node(settings) as node:
+        gc.freeze()
+        place = f"{settings.ae_title}@{settings.dicom_host}:{settings.dicom_port}"
+        log.info(
+            "Densa %s listens as %s. It is not a certified medical device.", __version__, place
+        )
+        log.info("console: %s, token in %s", local_url(settings), settings.data_dir / TOKEN_FILE)
+        active = node.models.find("")
+        if settings.model and active.digest != node.models.find(settings.model).digest:
+            log.warning("%s was promoted, and serves instead of the model setting", active.name)
+        if not settings.all_destinations:
+            log.warning("no destination is set, so reports stay in the ledger")
+        while not stopping.wait(0.2):
+            if node.carrier.ready.done():
+                node.carrier.ready.result()
+        log.info("stopping: finishing work in hand")

@@ -1,0 +1,1 @@
+"""Commands that work on a data folder or talk to peers."""

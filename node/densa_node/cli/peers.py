@@ -1,0 +1,115 @@
+"""The commands that run a node or talk to its peers."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from densa.cli import BrokerOption, ConfigOption, DataDirOption, ModelOption
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    config: ConfigOption = None,
+    data_dir: DataDirOption = None,
+    dicom_port: Annotated[int | None, typer.Option(show_default="11112")] = None,
+    http_port: Annotated[int | None, typer.Option(show_default="8080")] = None,
+    send_to: Annotated[
+        list[str] | None,
+        typer.Option(metavar="AET@HOST:PORT", help="Where reports go. May be repeated."),
+    ] = None,
+    model: ModelOption = None,
+    broker: BrokerOption = None,
+    quiet_seconds: Annotated[
+        float | None, typer.Option(help="How long an incomplete study waits.", show_default="30")
+    ] = None,
+) -> None:
+    """Receive mammograms and send back density reports."""
+    from densa.logs import start_logging
+    from densa.settings import load_settings
+    from densa_node import app as node
+
+    settings = load_settings(
+        config,
+        data_dir=data_dir,
+        dicom_port=dicom_port,
+        http_port=http_port,
+        send_to=send_to,
+        model=model,
+        broker=broker,
+        quiet_seconds=quiet_seconds,
+    )
+    start_logging(settings.log_format)
+    node.serve(settings)
+
+
+@app.command()
+def demo(
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the console open.")] = False,
+) -> None:
+    """Send a synthetic exam through a node, and show its report."""
+    from densa_node.demo.run import run_demo
+
+    run_demo(keep)
+
+
+@app.command()
+def check(
+    config: ConfigOption = None,
+    data_dir: DataDirOption = None,
+    send_to: Annotated[list[str] | None, typer.Option(metavar="AET@HOST:PORT")] = None,
+    model: ModelOption = None,
+    broker: BrokerOption = None,
+) -> None:
+    """Try the settings, the destinations, the broker and the model."""
+    from densa.settings import load_settings
+    from densa_node.admin.check import run_checks
+
+    settings = load_settings(config, data_dir=data_dir, send_to=send_to, model=model, broker=broker)
+    failed = False
+    for name, fault in run_checks(settings):
+        print(f"FAIL  {name}: {fault}" if fault else f"ok    {name}", flush=True)
+        failed |= bool(fault)
+    raise typer.Exit(int(failed))
+
+
+Day = Annotated[datetime | None, typer.Option(formats=["%Y-%m-%d", "%Y%m%d"], metavar="YYYY-MM-DD")]
+
+
+@app.command()
+def pull(
+    source: Annotated[
+        str,
+        typer.Option("--from", help="AET@HOST:PORT, a DICOMweb URL, or a destination's name."),
+    ],
+    accession: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    table: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A table with an accession number column.")
+    ] = None,
+    since: Day = None,
+    until: Day = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the files instead of assessing them.")
+    ] = None,
+    move: Annotated[bool, typer.Option("--move", help="Use C-MOVE rather than C-GET.")] = False,
+    per_minute: Annotated[float, typer.Option(min=0.01, help="Studies a minute, at most.")] = 30,
+    config: ConfigOption = None,
+    data_dir: DataDirOption = None,
+) -> None:
+    """Fetch exams from an archive into the running node, or a folder. Repeat it to resume."""
+    from densa.settings import load_settings
+    from densa.tables import ACCESSION, read_table
+    from densa_node.remote import pull as pulling
+
+    settings = load_settings(config, data_dir=data_dir)
+    listed = [row["number"] for row in read_table(table, {"number": ACCESSION})] if table else []
+    days = since and since.date(), until and until.date()
+    asked = pulling.queries([*(accession or []), *listed], *days)
+    counts = pulling.pull(settings.peer(source), asked, settings, out, move, per_minute)
+    print(
+        "Studies: " + (", ".join(f"{n} {what}" for what, n in counts.items() if n) or "none found")
+    )
+    raise typer.Exit(int(counts["failed"] > 0))

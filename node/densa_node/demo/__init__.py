@@ -1,0 +1,1 @@
+"""`densa demo`, and the drawn exams that it sends."""

@@ -1,0 +1,1 @@
+"""The listener for C-ECHO and C-STORE."""

@@ -1,0 +1,183 @@
+"""The DIMSE edge: C-ECHO and C-STORE."""
+
+import logging
+import socket
+import ssl
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from socketserver import BaseServer, TCPServer
+from typing import Any
+
+from pydicom import uid
+from pydicom.dataset import Dataset
+from pynetdicom import AE, AllStoragePresentationContexts, _config, build_context, evt
+from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
+from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
+
+from densa.errors import DensaError
+from densa.logs import describe_fault
+from densa_node.dimse.streaming import MAX_PDU, PduReader, SpoolingProvider
+from densa_node.remote import tls
+from densa_node.storage.spool import CANNOT_UNDERSTAND, Incoming, Refused
+from densa_node.workflow.intake import Intake, Transfer
+
+log = logging.getLogger(__name__)
+
+SOP_CLASSES = {Verification, *(cx.abstract_syntax for cx in AllStoragePresentationContexts)}
+LOSSLESS = (
+    *uid.UncompressedTransferSyntaxes,
+    uid.RLELossless,
+    uid.JPEGLosslessSV1,
+    uid.JPEGLossless,
+    uid.JPEGLSLossless,
+    uid.JPEG2000Lossless,
+    uid.HTJ2KLossless,
+    uid.HTJ2KLosslessRPCL,
+)
+LOSSY = (
+    uid.JPEG2000,
+    uid.HTJ2K,
+    uid.JPEGLSNearLossless,
+    uid.JPEGExtended12Bit,
+    uid.JPEGBaseline8Bit,
+)
+GREETING_SECONDS = 10
+IDLE_SECONDS = 120
+_ASSOCIATE_RQ = b"\x01"
+
+
+def preferred(offered: Sequence[uid.UID]) -> list[uid.UID]:
+    """Lossless before lossy, each in the sender's order, which spares it a conversion.
+
+    Other standard syntaxes, video for one, come last: such objects are kept but not assessed.
+    """
+    known = [syntax for syntax in dict.fromkeys(offered) if syntax in uid.AllTransferSyntaxes]
+    return sorted(known, key=lambda syntax: (syntax not in LOSSLESS, syntax not in LOSSY))
+
+
+class DimseServer:
+    def __init__(self, intake: Intake) -> None:
+        settings = intake.store.settings
+        _config.LOG_HANDLER_LEVEL = "none"
+        entity = AE(settings.ae_title)
+        entity.add_supported_context(Verification)
+        entity.maximum_pdu_size, entity.maximum_associations = MAX_PDU, settings.max_associations
+        entity.acse_timeout, entity.network_timeout = GREETING_SECONDS, IDLE_SECONDS
+        self.intake, self.settings = intake, settings
+        self.tls = tls.context(settings.tls, server=True) if settings.tls.dicom else None
+        try:
+            self._server = entity.make_server(
+                (settings.dicom_host, settings.dicom_port),
+                server_class=_Server,
+                request_handler=partial(_Connection, self),
+            )
+        except OSError as error:
+            place = f"{settings.dicom_host}:{settings.dicom_port}"
+            raise DensaError(f"cannot listen for DICOM on {place}: {error.strerror}") from None
+        threading.Thread(target=self._server.serve_forever, args=[0.1], daemon=True).start()
+
+    def close(self, seconds: float) -> None:
+        """Stop listening, and give open associations this long to finish."""
+        BaseServer.shutdown(self._server)
+        TCPServer.server_close(self._server)
+        deadline = time.monotonic() + seconds
+        for association in self._server.active_associations:
+            association.join(max(0, deadline - time.monotonic()))
+            if association.is_alive():
+                association.abort()
+
+
+class _Server(ThreadedAssociationServer):
+    request_queue_size = 128
+    daemon_threads = True
+
+    def service_actions(self) -> None:
+        """pynetdicom would stop every thread here for a full garbage collection."""
+
+
+class _Connection(RequestHandler):
+    """One connection, from its first byte to whatever ends it."""
+
+    def __init__(self, edge: DimseServer, *arguments: Any) -> None:
+        self.edge = edge
+        self.transfer: Transfer | None = None
+        super().__init__(*arguments)
+
+    def handle(self) -> None:
+        if not self._greeted():
+            self.request.close()
+            return
+        association = self._create_association()
+        self.provider = SpoolingProvider(
+            association, partial(Incoming, self.edge.intake.store.spool)
+        )
+        association.dimse = self.provider
+        association.dul.socket.recv = PduReader(self.request, self.provider).recv  # type: ignore[union-attr, method-assign]
+        association.bind(evt.EVT_REQUESTED, self._negotiate)
+        association.bind(evt.EVT_C_STORE, self._store)
+        association.bind(evt.EVT_RELEASED, lambda _: self._end(cleanly=True))
+        association.start()
+        association.join()
+        association.dul.join(IDLE_SECONDS)
+        self.provider.discard()
+        self._end(cleanly=False)
+        self.request.close()
+
+    def _greeted(self) -> bool:
+        """Port checks and stray clients must not take up one of the associations."""
+        self.request.settimeout(GREETING_SECONDS)
+        try:
+            self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            first = self.request.recv(1, socket.MSG_PEEK)
+            if first and self.edge.tls:
+                self.request = self.edge.tls.wrap_socket(self.request, server_side=True)
+            elif first != _ASSOCIATE_RQ:
+                return False
+        except ssl.SSLError as error:
+            log.warning("no TLS with %s: %s", self.client_address[0], error.reason)
+            return False
+        except OSError:
+            return False
+        self.request.settimeout(IDLE_SECONDS)
+        return True
+
+    def _negotiate(self, event: evt.Event) -> None:
+        association = event.assoc
+        request = association.requestor.primitive
+        assert request
+        sender, address = request.calling_ae_title.strip(), self.client_address[0]
+        if not self.edge.settings.allows(sender, address):
+            log.warning("rejected %s at %s: not in allowed_senders", sender, address)
+            association.acse.send_reject(0x01, 0x01, 0x03)  # for good: calling AE title unknown
+            association.kill()
+            return
+        self.transfer = self.edge.intake.transfer(sender)
+        offered: dict[uid.UID, list[uid.UID]] = defaultdict(list)
+        for context in association.requestor.requested_contexts:
+            if context.abstract_syntax and context.abstract_syntax in SOP_CLASSES:
+                offered[context.abstract_syntax] += context.transfer_syntax
+        association.acceptor.supported_contexts = [
+            build_context(sop_class, [*(preferred(syntaxes) or LOSSLESS)])
+            for sop_class, syntaxes in offered.items()
+        ]
+
+    def _store(self, event: evt.Event) -> Dataset:
+        answer = Dataset()
+        answer.Status = 0
+        try:
+            if not (self.transfer and self.provider.received):
+                raise Refused(CANNOT_UNDERSTAND, "no data set")
+            self.transfer.receive(self.provider.received.popleft())
+        except Refused as refusal:
+            answer.Status, answer.ErrorComment = refusal.status, str(refusal)[:64]
+        return answer
+
+    def _end(self, cleanly: bool) -> None:
+        try:
+            if self.transfer:
+                self.transfer.end(cleanly)
+        except Exception as error:  # the quiet time will do it
+            log.warning("cannot note the end of a transfer: %s", describe_fault(error))

@@ -1,0 +1,1 @@
+"""The peers that the node sends to and pulls from."""

@@ -1,0 +1,1 @@
+"""The node's models, and the jobs that make new ones."""

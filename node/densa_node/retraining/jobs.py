@@ -1,0 +1,212 @@
+"""Retraining jobs, on the node's side: queue them, lease them, and take in their results."""
+
+import shutil
+import threading
+from datetime import date
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from densa.bundled import bundled_recipes
+from densa.errors import DensaError
+from densa.files import files_under, write_atomically
+from densa.model_card import CARD_FILE, WEIGHTS_FILE
+from densa.protocol.retraining import (
+    CALIBRATE,
+    COMPARE,
+    COMPARISON_FILE,
+    ORDER_FILE,
+    Comparison,
+    JobRequest,
+    Order,
+    Status,
+    supervise,
+)
+from densa_node.admin.labels import export_labelled
+from densa_node.retraining.models import Models
+from densa_node.storage.data_folder import Store
+from densa_node.storage.ledger import NotFound
+from densa_node.storage.rows import TrainingJob
+
+LOCAL_WORKER = "this node"
+LEASE_SECONDS = 60
+_INPUTS = ("site", "active", "candidate")
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+_OPEN = (JobState.QUEUED, JobState.RUNNING)
+
+
+class TrainingJobs:
+    def __init__(self, store: Store, models: Models) -> None:
+        self.store, self.ledger, self.settings = store, store.ledger, store.settings
+        self.models = models
+        self.stopping = threading.Event()
+        # With a broker, a training worker gets the time to make itself known.
+        self._remote_until = self.ledger.now() + (10 if self.settings.broker else 0)
+
+    def folder(self, job_id: int) -> Path:
+        return self.settings.data_dir / "training" / str(job_id)
+
+    def start(self, request: JobRequest, actor: str) -> int:
+        """Its inputs are fixed now, whatever is labelled, purged or promoted later."""
+        self._check(request)
+        with self.ledger.writing() as session:
+            job = TrainingJob(
+                created_at=self.ledger.now(),
+                request=request.model_dump(mode="json"),
+                state=JobState.FAILED,
+                error="its inputs could not be gathered",
+            )
+            session.add(job)
+            session.flush()
+            self.ledger.audit(session, actor, f"started job {job.id} ({request.method})")
+        self._gather(job.id, request)
+        with self.ledger.writing() as session:
+            job = self._job(session, job.id)
+            job.state, job.error = JobState.QUEUED, None
+        return job.id
+
+    def cancel(self, job_id: int, actor: str) -> None:
+        with self.ledger.writing() as session:
+            job = self._job(session, job_id)
+            if job.state not in _OPEN:
+                raise DensaError(f"job {job_id} is {job.state} already")
+            job.state = JobState.CANCELLED
+            self.ledger.audit(session, actor, f"cancelled job {job_id}")
+        self._tidy(job_id)
+
+    def describe(self, job_id: int | None = None) -> list[dict[str, Any]]:
+        """One job, or the latest hundred."""
+        with self.ledger.reading() as session:
+            latest = select(TrainingJob).order_by(TrainingJob.id.desc()).limit(100)
+            jobs = session.scalars(latest) if job_id is None else [self._job(session, job_id)]
+            keys = ("id", "created_at", "request", "state", "worker", "progress", "error", "model")
+            return [
+                {key: getattr(job, key) for key in keys}
+                | {"has_report": (self.folder(job.id) / "out/report.html").exists()}
+                for job in jobs
+            ]
+
+    def claim(self, worker: str) -> Order | None:
+        """The oldest job that nobody else is running. A worker gets its own back at once."""
+        now = self.ledger.now()
+        if worker != LOCAL_WORKER:
+            self._remote_until = now + LEASE_SECONDS
+        free = (TrainingJob.expires_at < now) | (TrainingJob.worker == worker)
+        oldest = (
+            select(TrainingJob).where(TrainingJob.state.in_(_OPEN), free).order_by(TrainingJob.id)
+        )
+        with self.ledger.writing(durable=False) as session:
+            if not (job := session.scalar(oldest.limit(1))):
+                return None
+            job.state, job.worker, job.expires_at = JobState.RUNNING, worker, now + LEASE_SECONDS
+        return Order.model_validate_json((self.folder(job.id) / ORDER_FILE).read_bytes())
+
+    def update(self, job_id: int, status: Status) -> bool:
+        """False when the worker should stop: the job was cancelled, or given to another."""
+        if status.worker != LOCAL_WORKER:
+            self._remote_until = self.ledger.now() + LEASE_SECONDS
+        with self.ledger.writing(durable=False) as session:
+            job = self._job(session, job_id)
+            if (job.state, job.worker) != (JobState.RUNNING, status.worker):
+                return False
+            job.expires_at, job.progress = self.ledger.now() + LEASE_SECONDS, status.progress
+        if status.done or status.error:
+            self._finish(job_id, status.error)
+        return True
+
+    def run_next(self) -> bool:
+        """Run a job beside the node, unless there is a training worker to do it."""
+        if self.stopping.is_set() or self.ledger.now() < self._remote_until:
+            return False
+        if not (order := self.claim(LOCAL_WORKER)):
+            return False
+
+        def carry_on(status: Status) -> bool:
+            return not self.stopping.is_set() and self.update(order.id, status)
+
+        ending = supervise(self.folder(order.id), LOCAL_WORKER, carry_on)
+        if self.stopping.wait(0.5 if ending and ending.error else 0):
+            return False  # a service manager signals the job too; it resumes at the next start
+        if not (ending and self.update(order.id, ending)):
+            self._tidy(order.id)
+        return True
+
+    def _check(self, request: JobRequest) -> None:
+        methods = [CALIBRATE, COMPARE, *bundled_recipes()]
+        if request.method not in methods:
+            raise DensaError(f"the method must be one of: {', '.join(methods)}")
+        if unknown := set(request.data) - set(self.settings.training_data):
+            raise DensaError(f"not in the training_data setting: {', '.join(sorted(unknown))}")
+        if not (request.data or request.site_labels):
+            raise DensaError("choose the site's labels, a data folder, or both")
+        if request.folds == 1:
+            raise DensaError("use 2 or more folds, or 0 for none")
+        if (request.method == COMPARE) != bool(request.candidate):
+            raise DensaError("a candidate goes with the method compare, and only with it")
+        if request.candidate:
+            self.models.named(request.candidate)
+
+    def _gather(self, job_id: int, request: JobRequest) -> None:
+        folder = self.folder(job_id)
+        models = {"active": self.models.find("")}
+        if request.candidate:
+            models["candidate"] = self.models.named(request.candidate)
+        for role, model in models.items():
+            (folder / role).mkdir(parents=True, exist_ok=True)
+            for name in (WEIGHTS_FILE, CARD_FILE):
+                shutil.copyfile(model.folder / name, folder / role / name)
+        if request.site_labels:
+            export_labelled(self.store, folder / "site")
+        kind = "calibrated" if request.method == CALIBRATE else request.method
+        order = Order(
+            id=job_id,
+            name=f"{kind}-{date.today():%Y%m%d}-{job_id}",
+            request=request,
+            folders={name: self.settings.training_data[name].absolute() for name in request.data},
+            backbone_dir=self.settings.backbone_dir and self.settings.backbone_dir.absolute(),
+            device=self.settings.device,
+            files=[str(path.relative_to(folder)) for path in files_under([folder])],
+        )
+        write_atomically(folder / ORDER_FILE, order.model_dump_json().encode())
+
+    def _finish(self, job_id: int, error: str | None) -> None:
+        out, name = self.folder(job_id) / "out", None
+        try:
+            if not error:
+                comparison = Comparison.model_validate_json((out / COMPARISON_FILE).read_bytes())
+                if (out / "model").exists():
+                    self.models.add(out / "model")
+                self.models.record(comparison)
+                name = comparison.candidate.name
+        except (DensaError, OSError) as fault:
+            error = f"its results cannot be taken in: {fault}"
+        with self.ledger.writing() as session:
+            job = self._job(session, job_id)
+            job.state, job.error, job.model = (
+                JobState.FAILED if error else JobState.DONE,
+                error,
+                name,
+            )
+        self._tidy(job_id)
+
+    def _tidy(self, job_id: int) -> None:
+        """A job that has ended keeps no images."""
+        for name in (*_INPUTS, "cache", "out/checkpoints"):
+            shutil.rmtree(self.folder(job_id) / name, ignore_errors=True)
+
+    def _job(self, session: Session, job_id: int) -> TrainingJob:
+        if job := session.get(TrainingJob, job_id):
+            return job
+        raise NotFound(f"there is no job {job_id}")

@@ -1,0 +1,154 @@
+"""The models that a node can serve, and which of them is active."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from densa.bundled import bundled_models
+from densa.errors import DensaError
+from densa.files import write_atomically
+from densa.model_card import CARD_FILE, WEIGHTS_FILE, find_model, model_ref, read_card
+from densa.protocol.retraining import Comparison
+from densa.protocol.work import ModelRef
+from densa.settings import Settings
+from densa_node.storage.data_folder import LEDGER_FILE, Store
+from densa_node.storage.ledger import NotFound
+from densa_node.storage.rows import ComparisonRow, Promotion
+
+_LATEST_FIRST = select(Promotion).order_by(Promotion.id.desc())
+
+
+class Models:
+    """A model's name stands for one digest for good: reports cite it."""
+
+    def __init__(self, store: Store) -> None:
+        self.ledger, self.settings = store.ledger, store.settings
+        self.folder = store.settings.data_dir / "models"
+        self._ref = cache(model_ref)
+        self._initial = self._ref(find_model(self.settings.model))
+
+    def active(self, session: Session) -> ModelRef:
+        """The last one promoted. Until there is one, the `model` setting or the default."""
+        promotion = session.scalar(_LATEST_FIRST.limit(1))
+        return self.named(promotion.name) if promotion else self._initial
+
+    def all(self) -> list[ModelRef]:
+        added = sorted(card.parent for card in self.folder.glob(f"[!.]*/{CARD_FILE}"))
+        known = [*map(self._ref, [*bundled_models().values(), *added]), self._initial]
+        return list({model.digest + model.name: model for model in known}.values())
+
+    def named(self, name: str) -> ModelRef:
+        for model in self.all():
+            if name in (model.name, model.digest):
+                return model
+        raise NotFound(f"there is no model {name}")
+
+    def add(self, source: Path) -> ModelRef:
+        """Copy a model folder into the data folder."""
+        model = model_ref(source)
+        for known in self.all():
+            if known.name == model.name and known.digest != model.digest:
+                raise DensaError(f"another model is named {model.name}; train with another --name")
+        target = self.folder / model.name
+        if not target.exists():
+            self.folder.mkdir(exist_ok=True)
+            staging = Path(tempfile.mkdtemp(prefix=".", dir=self.folder))
+            try:
+                for name in (WEIGHTS_FILE, CARD_FILE):
+                    write_atomically(staging / name, (source / name).read_bytes())
+                staging.rename(target)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+        return self._ref(target)
+
+    def find(self, name_or_folder: str) -> ModelRef:
+        """With no name, the active model."""
+        if not name_or_folder:
+            with self.ledger.reading() as session:
+                return self.active(session)
+        try:
+            return self.named(name_or_folder)
+        except NotFound:
+            return model_ref(find_model(name_or_folder))
+
+    def card(self, model: ModelRef) -> dict[str, Any]:
+        """Its card, whether it is active, and how it compares with the one that is."""
+        with self.ledger.reading() as session:
+            active = self.active(session)
+            comparison = self._comparison(session, model, active)
+        private = {"training": {"patients", "salt"}}
+        return {
+            **read_card(model.folder).model_dump(mode="json", exclude=private),
+            "digest": model.digest,
+            "active": (model.name, model.digest) == (active.name, active.digest),
+            "comparison": comparison and comparison.model_dump(),
+        }
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [self.card(model) for model in self.all()]
+
+    def previous(self) -> str | None:
+        """The model that a rollback would bring back."""
+        with self.ledger.reading() as session:
+            last = session.scalars(_LATEST_FIRST.limit(2)).all()
+            return [None, self._initial.name, *(row.name for row in last[1:])][len(last)]
+
+    def record(self, comparison: Comparison) -> None:
+        with self.ledger.writing() as session:
+            session.merge(
+                ComparisonRow(
+                    candidate_digest=comparison.candidate.digest,
+                    active_digest=comparison.active.digest,
+                    content=comparison.model_dump(mode="json"),
+                )
+            )
+
+    def promote(self, name: str, actor: str, force: bool = False) -> ModelRef:
+        # The copy outlives a changed `model` setting, and a release that bundles another default.
+        candidate = self.add(self.named(name).folder)
+        with self.ledger.writing() as session:
+            active = self.active(session)
+            if candidate.digest == active.digest:
+                raise DensaError(f"{candidate.name} is already active")
+            comparison = self._comparison(session, candidate, active)
+            objection = comparison.objection if comparison else "they have not been compared"
+            if objection and not force:
+                raise DensaError(
+                    f"{candidate.name} does not replace {active.name} unless forced: {objection}"
+                )
+            session.add(Promotion(name=candidate.name))
+            forced = f", forced although {objection}" if objection else ""
+            self.ledger.audit(
+                session, actor, f"promoted {candidate.name} over {active.name}{forced}"
+            )
+        return candidate
+
+    def roll_back(self, actor: str) -> ModelRef:
+        with self.ledger.writing() as session:
+            if not (promotion := session.scalar(_LATEST_FIRST.limit(1))):
+                raise DensaError("no model has been promoted, so there is nothing to roll back")
+            session.delete(promotion)
+            active = self.active(session)
+            self.ledger.audit(session, actor, f"rolled back from {promotion.name} to {active.name}")
+        return active
+
+    def _comparison(self, session: Session, model: ModelRef, active: ModelRef) -> Comparison | None:
+        row = session.get(ComparisonRow, (model.digest, active.digest))
+        return Comparison.model_validate(row.content) if row else None
+
+
+@contextmanager
+def models_in(settings: Settings) -> Iterator[Models]:
+    """The data folder's models, without making a data folder where there is none."""
+    with tempfile.TemporaryDirectory() as empty:
+        exists = (settings.data_dir / LEDGER_FILE).exists()
+        store = Store(settings if exists else settings.model_copy(update={"data_dir": Path(empty)}))
+        with closing(store.ledger):
+            yield Models(store)

@@ -1,0 +1,1 @@
+"""What the node keeps on disk: the ledger and the spool."""

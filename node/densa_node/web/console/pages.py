@@ -1,0 +1,146 @@
+"""The console's pages. They only read; every change goes through the API."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Form, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from densa import NOTICE, __version__
+from densa.bundled import bundled_recipes
+from densa.grading.terms import CATEGORIES
+from densa.reports import wording
+from densa_node.admin import labels, overview, studies
+from densa_node.admin.accounts import LOGIN_SECONDS, LoginRefused, TooManyAttempts, audit_trail
+from densa_node.storage.rows import State
+from densa_node.web.api import Id, OptionalId, Wanted
+from densa_node.web.auth import COOKIE, Actor, TheNode
+
+router = APIRouter()
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for unit, size in (("d", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.{1 if seconds < 10 else 0}f} s"
+
+
+_pages = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=lambda value: "" if value is None else value,
+)
+_pages.globals |= {
+    "notice": NOTICE,
+    "version": __version__,
+    "categories": CATEGORIES,
+    "wording": wording,
+}
+_pages.filters |= {
+    "moment": lambda at: f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}",
+    "duration": _duration,
+    "percent": lambda share: "-" if share is None else f"{share:.0%}",
+    "figure": lambda value: "-" if value is None else f"{value:.2f}",
+}
+
+
+def render(request: Request, page: str, status: int = 200, **content: Any) -> Response:
+    who = {name: getattr(request.state, name, "") for name in ("actor", "csrf_token")}
+    html = _pages.get_template(f"{page}.html").render(content | who, page=page, url=request.url)
+    return HTMLResponse(html, status)
+
+
+@router.get("/login")
+def login_page(request: Request) -> Response:
+    return render(request, "login", named=bool(request.app.state.accounts.names()), error=None)
+
+
+@router.post("/login")
+def log_in(
+    request: Request,
+    node: TheNode,
+    password: Annotated[str, Form()] = "",
+    name: Annotated[str, Form()] = "",
+) -> Response:
+    accounts, address = request.app.state.accounts, request.client.host if request.client else ""
+    try:
+        if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+            raise LoginRefused("Log in from this page.")
+        cookie = accounts.log_in(name.strip(), password, address, node.token)
+    except LoginRefused as error:
+        status = 429 if isinstance(error, TooManyAttempts) else 401
+        return render(request, "login", status, named=bool(accounts.names()), error=str(error))
+    response = RedirectResponse("/", 303)
+    secure = request.url.scheme == "https"
+    response.set_cookie(
+        COOKIE, cookie, LOGIN_SECONDS, httponly=True, samesite="strict", secure=secure
+    )
+    return response
+
+
+@router.post("/logout", status_code=204)
+def log_out(request: Request) -> None:
+    request.app.state.accounts.log_out(request.cookies.get(COOKIE, ""))
+
+
+@router.get("/")
+def studies_page(request: Request, wanted: Wanted, node: TheNode) -> Response:
+    rows = studies.search(node.store, wanted.model_copy(update={"limit": wanted.limit + 1}))
+    return render(
+        request,
+        "studies",
+        studies=rows[: wanted.limit],
+        more=len(rows) > wanted.limit,
+        wanted=wanted,
+        filtered=bool(wanted.model_dump(exclude_defaults=True)),
+        states=State,
+        problems=overview.problems(node),
+        settings=node.settings,
+    )
+
+
+@router.get("/studies/{study_id}")
+def study_page(request: Request, study_id: Id, node: TheNode, actor: Actor) -> Response:
+    return render(request, "study", study=studies.view(node.store, study_id, actor))
+
+
+@router.get("/overview")
+def overview_page(request: Request, node: TheNode) -> Response:
+    mix = overview.category_mix(node.store)
+    return render(request, "overview", now=overview.overview(node), mix=mix)
+
+
+@router.get("/labels")
+def labels_page(request: Request, node: TheNode) -> Response:
+    return render(request, "labels", agreement=labels.agreement(node.store))
+
+
+@router.get("/retraining")
+def retraining_page(request: Request, node: TheNode) -> Response:
+    return render(
+        request,
+        "retraining",
+        jobs=node.training.describe(),
+        recipes=bundled_recipes(),
+        folders=node.settings.training_data,
+        trainable=labels.agreement(node.store)["trainable"],
+    )
+
+
+@router.get("/models")
+def models_page(request: Request, node: TheNode) -> Response:
+    models = sorted(node.models.describe(), key=lambda model: not model["active"])
+    folders = node.settings.training_data
+    return render(
+        request, "models", models=models, previous=node.models.previous(), folders=folders
+    )
+
+
+@router.get("/audit")
+def audit_page(request: Request, node: TheNode, before: OptionalId = None) -> Response:
+    return render(request, "audit", entries=audit_trail(node.store.ledger, before))

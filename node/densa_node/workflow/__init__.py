@@ -1,0 +1,1 @@
+"""A study's way from its first image to its last report."""
