@@ -9,7 +9,7 @@ import requests
 from sqlalchemy import text
 
 from densa.settings import Settings
-from densa_node.storage.data_folder import Store
+from densa_node.storage.data_folder import DataFolder
 from harness import HEADERS, SMALL_SIZE, Server, densa, drawn_exam, scratch, storescu, write_study
 
 
@@ -39,7 +39,7 @@ def senders() -> Iterator[str]:
 
 def _grow(data: Path, first: int, last: int) -> None:
     """Finished studies with four images each, a hundred a day back from today."""
-    ledger = Store(Settings(data_dir=data)).ledger
+    ledger = DataFolder(Settings(data_dir=data)).ledger
     numbers = (
         f"WITH RECURSIVE n(i) AS (SELECT {first} UNION ALL SELECT i + 1 FROM n WHERE i < {last})"
     )

@@ -110,10 +110,10 @@ def start_node(tmp_path, warm_pool, monkeypatch):
             )
             node.studies = lambda **query: node.http("GET", "/api/studies", params=query).json()
             node.files = lambda: [
-                *node.store.spool.folder.iterdir(),
-                *node.store.spool.incoming.iterdir(),
+                *node.data.spool.folder.iterdir(),
+                *node.data.spool.incoming.iterdir(),
             ]
-            node.carrier.ready.result()
+            node.dispatcher.ready.result()
             return node
 
         yield start

@@ -8,11 +8,11 @@ from pydicom import dcmread
 from densa.protocol.work import Worker
 from densa_node.admin import studies
 from densa_node.retraining.models import Models
-from densa_node.storage.data_folder import Store
+from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.spool import Incoming
 from densa_node.workflow.intake import Intake
-from densa_node.workflow.outbox import Courier
-from densa_node.workflow.queue import Work
+from densa_node.workflow.outbox import DeliveryWorker
+from densa_node.workflow.queue import WorkQueue
 from densa_worker.inference.job import run_job
 from exams import encoded
 
@@ -25,17 +25,19 @@ class Rig:
         self.restart()
 
     def restart(self):
-        self.store = Store(self.settings, lambda: self.now)
-        self.store.recover()
-        self.models = Models(self.store)
-        self.intake, self.work = Intake(self.store), Work(self.store, self.models)
-        self.work.resume()
-        self.couriers = [Courier(self.store, d) for d in self.settings.all_destinations]
+        self.data = DataFolder(self.settings, lambda: self.now)
+        self.data.recover()
+        self.models = Models(self.data)
+        self.intake, self.queue = Intake(self.data), WorkQueue(self.data, self.models)
+        self.queue.resume()
+        self.delivery_workers = [
+            DeliveryWorker(self.data, d) for d in self.settings.all_destinations
+        ]
 
     def send(self, datasets, sender="MG1", end=True):
         transfer = self.intake.transfer(sender)
         for dataset in datasets:
-            incoming = Incoming(self.store.spool)
+            incoming = Incoming(self.data.spool)
             incoming.write(dataset if isinstance(dataset, bytes) else encoded(dataset))
             transfer.receive(incoming)
         if end:
@@ -45,17 +47,17 @@ class Rig:
     def run(self, after=0, deliver=True):
         """Do all that is due once this many seconds have passed."""
         self.now += after
-        self.work.expire()
-        while lease := self.work.claim(WORKER):
-            self.work.finish(lease.id, run_job(lease.job, self.model))
-        for courier in self.couriers if deliver else []:
-            while courier.deliver_next():
+        self.queue.expire()
+        while lease := self.queue.claim(WORKER):
+            self.queue.finish(lease.id, run_job(lease.job, self.model))
+        for worker in self.delivery_workers if deliver else []:
+            while worker.deliver_next():
                 pass
 
     def studies(self):
         """In the order of arrival."""
-        found = studies.search(self.store, studies.Search(limit=1000))
-        return [studies.view(self.store, row["id"], "test") for row in reversed(found)]
+        found = studies.search(self.data, studies.Search(limit=1000))
+        return [studies.view(self.data, row["id"], "test") for row in reversed(found)]
 
     def study(self):
         (only,) = self.studies()
@@ -64,10 +66,10 @@ class Rig:
     def reports(self):
         """Every report that was issued, delivered or not."""
         return [
-            dcmread(BytesIO(studies.report_file(self.store, study["id"], report["id"], "test")[1]))
+            dcmread(BytesIO(studies.report_file(self.data, study["id"], report["id"], "test")[1]))
             for study in self.studies()
             for report in study["reports"]
         ]
 
     def files(self):
-        return [*self.store.spool.folder.iterdir(), *self.store.spool.incoming.iterdir()]
+        return [*self.data.spool.folder.iterdir(), *self.data.spool.incoming.iterdir()]

@@ -18,7 +18,7 @@ from densa.model_card import CARD_FILE, find_model, read_card
 from densa.protocol.retraining import Comparison, JobRequest, Standing
 from densa_node.admin import labels, studies
 from densa_node.admin.accounts import Accounts, LoginRefused, TooManyAttempts, audit_trail
-from densa_node.cli import admin as admin_commands
+from densa_node.cli import admin
 from densa_node.demo.run import free_port, summary_of
 from densa_node.retraining.jobs import TrainingJobs
 from densa_node.storage.rows import Row
@@ -28,11 +28,11 @@ from peers import DENSA, eventually, running, storescu
 
 
 def test_the_migrations_build_the_tables_that_the_code_uses(rig):
-    with rig.store.ledger.reading() as session:
+    with rig.data.ledger.reading() as session:
         assert (
             compare_metadata(MigrationContext.configure(session.connection()), Row.metadata) == []
         )
-    with rig.store.ledger.writing() as session:
+    with rig.data.ledger.writing() as session:
         session.execute(text("UPDATE alembic_version SET version_num = 'future'"))
     with pytest.raises(DensaError, match="later Densa"):
         rig.restart()
@@ -79,12 +79,12 @@ def test_labels_agreement_and_keeping(rig, tmp_path):
     (table := tmp_path / "ris.csv").write_text(
         f"Accession;Density\na1;{category}\nA3;a\nA9;a\nA2;5\n"
     )
-    outcome = labels.import_labels(rig.store, table, keep=True, actor="test")
+    outcome = labels.import_labels(rig.data, table, keep=True, actor="test")
     assert (outcome["labelled"], [row["row"] for row in outcome["skipped"]]) == (1, [3, 4, 5])
-    labels.set_label(rig.store, 2, "a", keep=False, actor="test")
+    labels.set_label(rig.data, 2, "a", keep=False, actor="test")
     rig.now += 10 * 86_400
-    purge(rig.store)
-    result = labels.agreement(rig.store)
+    purge(rig.data)
+    result = labels.agreement(rig.data)
     assert (result["accuracy"], result["kappa_linear"], result["trainable"], len(rig.files())) == (
         0.5,
         0,
@@ -92,11 +92,11 @@ def test_labels_agreement_and_keeping(rig, tmp_path):
         1,
     )
     with pytest.raises(DensaError, match="purged"):
-        studies.reprocess(rig.store, 2, "test")
+        studies.reprocess(rig.data, 2, "test")
 
 
 def test_logins_are_limited_expire_and_end_with_the_user(rig):
-    accounts = Accounts(rig.store.ledger)
+    accounts = Accounts(rig.data.ledger)
     by_token = accounts.log_in("", "token", "here", "token")
     accounts.set_password("ann", "a long password", "test")
     assert accounts.login(by_token) is None
@@ -149,7 +149,7 @@ def test_a_worse_or_uncompared_model_needs_force(rig, denser_model):
         with pytest.raises(DensaError, match=objection):
             rig.models.promote("denser", "test")
     rig.models.promote("denser", "ann", force=True)
-    entry = audit_trail(rig.store.ledger)[0]
+    entry = audit_trail(rig.data.ledger)[0]
     assert entry["actor"] == "ann" and "forced" in entry["action"]
 
 
@@ -160,7 +160,7 @@ def test_promotion_from_the_shell_reaches_a_running_node_mid_study(
 
     def shell(*words):
         arguments = [*map(str, words), "--data-dir", str(node.settings.data_dir)]
-        return CliRunner().invoke(admin_commands.app, arguments, catch_exceptions=False).output
+        return CliRunner().invoke(admin.app, arguments, catch_exceptions=False).output
 
     storescu(node.port, save(images[:2], tmp_path))
     eventually(lambda: not node.http("GET", "/api/overview").json()["queued_images"])
@@ -179,13 +179,13 @@ def labelled_site(rig, count):
         rig.send(
             [image(density=DENSE if number % 2 else FATTY, seed=number, PatientID=f"P{number}")]
         )
-        labels.set_label(rig.store, number + 1, "d" if number % 2 else "b", True, "test")
+        labels.set_label(rig.data, number + 1, "d" if number % 2 else "b", True, "test")
 
 
 def test_a_job_runs_at_low_priority_resumes_and_can_be_cancelled(make_rig, backbones):
     rig = make_rig(backbone_dir=backbones)
     labelled_site(rig, 12)
-    jobs = TrainingJobs(rig.store, rig.models)
+    jobs = TrainingJobs(rig.data, rig.models)
     job = jobs.start(
         JobRequest(method="default", site_labels=True, folds=0, epochs=1000, settings=TINY), "test"
     )
@@ -202,7 +202,7 @@ def test_a_job_runs_at_low_priority_resumes_and_can_be_cancelled(make_rig, backb
         jobs.stopping.set()
         first.result()
         assert not child.is_running() and jobs.describe(job)[0]["state"] == "running"
-        reached, jobs = epoch(), TrainingJobs(rig.store, rig.models)
+        reached, jobs = epoch(), TrainingJobs(rig.data, rig.models)
         second = thread.submit(jobs.run_next)
         eventually(lambda: epoch() > reached + 3, 300)
         log = (jobs.folder(job) / "log.txt").read_text()

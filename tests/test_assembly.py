@@ -110,9 +110,9 @@ def test_an_image_that_arrives_during_the_conclusion_voids_it(rig):
     rig.send(images[:3])
     rig.run()
     rig.now += QUIET
-    lease = rig.work.claim(WORKER)
+    lease = rig.queue.claim(WORKER)
     rig.send(images[3:])
-    rig.work.finish(lease.id, run_job(lease.job, rig.model))
+    rig.queue.finish(lease.id, run_job(lease.job, rig.model))
     rig.run()
     assert [cited(report) for report in rig.reports()] == [uids(images)]
 
@@ -188,8 +188,8 @@ def test_today_goes_before_priors_and_the_age_limit_holds(make_rig):
     for age in (2000, 700, 0):
         rig.send(exam(StudyDate=days_ago(age)))
     while not rig.reports():
-        lease = rig.work.claim(WORKER)
-        rig.work.finish(lease.id, run_job(lease.job, rig.model))
+        lease = rig.queue.claim(WORKER)
+        rig.queue.finish(lease.id, run_job(lease.job, rig.model))
     assert rig.reports()[0].StudyDate == days_ago(0)
     rig.run(after=QUIET)
     assert [study["state"] for study in rig.studies()] == ["not_assessed", "delivered", "delivered"]
@@ -209,12 +209,12 @@ def test_an_image_that_keeps_killing_workers_costs_only_itself(rig):
     rig.send(exam())
     rig.now += QUIET
     for _ in range(20):
-        if lease := rig.work.claim(WORKER):
+        if lease := rig.queue.claim(WORKER):
             if poison in [getattr(one, "path", None) for one in lease.job.images]:
                 rig.now += 16  # its worker dies and says nothing
-                rig.work.expire()
+                rig.queue.expire()
             else:
-                rig.work.finish(lease.id, run_job(lease.job, rig.model))
+                rig.queue.finish(lease.id, run_job(lease.job, rig.model))
     failed, sound = rig.studies()
     assert (failed["state"], failed["reason"]) == ("failed", "the worker was lost (3 attempts)")
     assert sum(one["used"] for one in sound["images"]) == 4
@@ -224,37 +224,37 @@ def test_a_conclusion_that_keeps_failing_ends_visibly_and_can_be_repeated(rig):
     rig.send([image()])
     rig.run()
     rig.now += QUIET
-    while lease := rig.work.claim(WORKER):
-        rig.work.finish(lease.id, Outcome(failure="the worker process crashed"))
+    while lease := rig.queue.claim(WORKER):
+        rig.queue.finish(lease.id, Outcome(failure="the worker process crashed"))
     assert (rig.study()["state"], rig.study()["reason"]) == ("failed", "the worker process crashed")
-    studies.reprocess(rig.store, rig.study()["id"], "test")
+    studies.reprocess(rig.data, rig.study()["id"], "test")
     rig.run()
     assert rig.study()["state"] == "delivered"
 
 
 def test_a_heartbeat_keeps_a_lease_and_a_late_result_is_dropped(rig):
     rig.send([image()])
-    lease = rig.work.claim(WORKER)
+    lease = rig.queue.claim(WORKER)
     rig.now += 10
-    rig.work.heartbeat(WORKER.model_copy(update={"leases": (lease.id,)}))
+    rig.queue.heartbeat(WORKER.model_copy(update={"leases": (lease.id,)}))
     rig.now += 10
-    rig.work.expire()
-    assert rig.work.claim(WORKER) is None
+    rig.queue.expire()
+    assert rig.queue.claim(WORKER) is None
     rig.now += 10
-    rig.work.expire()
-    rig.work.finish(lease.id, run_job(lease.job, rig.model))
-    assert rig.work.claim(WORKER).job == lease.job
+    rig.queue.expire()
+    rig.queue.finish(lease.id, run_job(lease.job, rig.model))
+    assert rig.queue.claim(WORKER).job == lease.job
 
 
 def test_a_restart_keeps_what_was_acknowledged_and_drops_the_rest(rig):
     rig.send(exam()[:2])
-    rig.work.claim(WORKER)
+    rig.queue.claim(WORKER)
     for durable in (False, True):
-        (unanswered := Incoming(rig.store.spool)).write(encoded(image()))
+        (unanswered := Incoming(rig.data.spool)).write(encoded(image()))
         unanswered.complete()
         if durable:
             unanswered.make_durable()
-    rig.store.spool.doubt([path.name for path in rig.store.spool.folder.iterdir()])
+    rig.data.spool.mark([path.name for path in rig.data.spool.folder.iterdir()])
     rig.restart()
     rig.run(after=QUIET)
     assert (rig.study()["state"], len(rig.files())) == ("delivered", 2)
@@ -287,14 +287,14 @@ def test_images_are_purged_after_delivery_and_never_before(rig):
     rig.send(images := exam())
     rig.run(deliver=False)
     rig.now += 30 * 86_400
-    purge(rig.store)
+    purge(rig.data)
     assert len(rig.files()) == 4
     rig.run()
     rig.now += 6 * 86_400
-    purge(rig.store)
+    purge(rig.data)
     assert len(rig.files()) == 4
     rig.now += 2 * 86_400
-    purge(rig.store)
+    purge(rig.data)
     assert not rig.files() and rig.study()["category"]
     rig.send(images)
     rig.run(after=QUIET)
@@ -304,7 +304,7 @@ def test_images_are_purged_after_delivery_and_never_before(rig):
 def test_reprocessing_reports_only_a_changed_result(rig):
     rig.send(exam())
     rig.run()
-    studies.reprocess(rig.store, rig.study()["id"], "test")
+    studies.reprocess(rig.data, rig.study()["id"], "test")
     rig.run()
     assert (len(rig.reports()), rig.study()["state"]) == (1, "delivered")
 

@@ -10,7 +10,7 @@ import redis
 
 from densa.settings import Settings
 from densa_node.demo.run import free_port
-from densa_worker.runtime.celery_dispatcher import CeleryCarrier
+from densa_worker.runtime.celery_dispatcher import CeleryDispatcher
 from exams import exam, save
 from peers import DENSA, eventually, kill, missing, program, run, running, storescu
 
@@ -100,9 +100,9 @@ def test_rediss_checks_the_servers_certificate(tmp_path, certificates):
     with redis_server(tmp_path, port, *flags):
         for name, fault in (("ours", None), ("theirs", "certificate verify failed")):
             settings = Settings(broker=f"rediss://127.0.0.1:{port}", tls=certificates[name])
-            with closing(CeleryCarrier(settings, None, None)) as carrier:
-                carrier.ready.result()
-                assert fault in carrier.problem() if fault else carrier.problem() is None
+            with closing(CeleryDispatcher(settings, None, None)) as dispatcher:
+                dispatcher.ready.result()
+                assert fault in dispatcher.problem() if fault else dispatcher.problem() is None
 
 
 def test_a_worker_does_not_start_on_a_gpu_that_is_not_there():

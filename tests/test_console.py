@@ -39,7 +39,7 @@ def says(page, words):
 def test_from_an_accession_number_to_the_result(page, start_node, tmp_path):
     pacs = Pacs()
     node = start_node(send_to=[pacs.address], quiet_seconds=300)
-    Accounts(node.store.ledger).set_password("ann", "a long password", "test")
+    Accounts(node.data.ledger).set_password("ann", "a long password", "test")
     page.goto(node.url)
     for password, answer in (("wrong", "not right"), ("a long password", "No studies yet")):
         page.get_by_label("User").fill("ann")

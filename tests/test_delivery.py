@@ -51,7 +51,7 @@ def test_a_warning_means_stored_and_resend_repeats_the_uid(make_rig, pacs):
     rig.send(exam())
     rig.run()
     assert rig.study()["state"] == "delivered"
-    studies.resend(rig.store, rig.study()["id"], "test")
+    studies.resend(rig.data, rig.study()["id"], "test")
     rig.run()
     assert len(pacs.received) == 2 and len({r.SOPInstanceUID for r in pacs.received}) == 1
 

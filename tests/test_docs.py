@@ -12,7 +12,7 @@ from densa.dicom.eligibility import PRESENTATION_CLASSES
 from densa.grading.terms import ReportFormat
 from densa.reports.wording import COMPOSITIONS
 from densa.settings import Destination, Settings, Tls
-from densa_node.dimse import listener as dimse
+from densa_node.dimse import listener
 from densa_node.storage import spool
 from densa_node.web.dicomweb.qido import MATCHING_KEYS
 from densa_worker.imaging.decoding import DECODED
@@ -38,9 +38,9 @@ def blocks(language):
 
 def test_the_conformance_statement_lists_what_is_accepted():
     assert table("Classes that are assessed") == [[c.name, c] for c in sorted(PRESENTATION_CLASSES)]
-    syntaxes = *dimse.LOSSLESS, *dimse.LOSSY
+    syntaxes = *listener.LOSSLESS, *listener.LOSSY
     assert table("Transfer syntaxes that are decoded") == [[s.name, s] for s in syntaxes]
-    assert set(syntaxes) <= DECODED and "1.2.840.10008.1.20.1" not in dimse.SOP_CLASSES
+    assert set(syntaxes) <= DECODED and "1.2.840.10008.1.20.1" not in listener.SOP_CLASSES
     statuses = [int(row[0], 16) for row in table("C-STORE statuses")]
     assert statuses == [0, spool.OUT_OF_RESOURCES, spool.CANNOT_UNDERSTAND]
     assert table("DICOMweb") == [[level, ", ".join(keys)] for level, keys in MATCHING_KEYS.items()]

@@ -39,7 +39,7 @@ def test_a_hang_or_a_crash_costs_one_job(tmp_path):
     (child,) = set(psutil.Process().children()) - known
     threading.Timer(0.5, child.kill).start()
     assert "crashed" in pool.run(model, job(endless)).failure
-    assert pool.run(model, job(*save([image()], tmp_path))).findings[0].features
+    assert pool.run(model, job(*save([image()], tmp_path))).features[0].vector
     pool.close()
     eventually(lambda: set(psutil.Process().children()) <= known)
 
@@ -72,9 +72,9 @@ def test_a_batch_in_reduced_precision_answers_as_float32_does_singly(device, tmp
     images = job(*save([image(density=d) for d in (0.0, 0.4, 0.7, 0.95)], tmp_path)).images
     fast, exact = Model(find_model(None), device), Model(find_model(None), "cpu", torch.float32)
     batch = examine(images, fast, threads=2)
-    for one, finding in zip(images, batch, strict=True):
-        pair = finding, *examine([one], exact)
-        logits = exact.logits([np.frombuffer(found.features, np.float32) for found in pair])
+    for one, features in zip(images, batch, strict=True):
+        pair = features, *examine([one], exact)
+        logits = exact.logits([np.frombuffer(found.vector, np.float32) for found in pair])
         assert np.ptp(exact.card.calibration.probabilities(logits), axis=0).max() < 0.03
 
 

@@ -33,7 +33,7 @@ def store(node, dataset):
     return answer
 
 
-def settled(node, count):
+def finished(node, count):
     def done():
         found = node.studies()
         return len(found) == count and "waiting" not in {s["state"] for s in found} and found
@@ -61,7 +61,7 @@ def test_every_syntax_is_stored_as_sent_and_assessed_alike(start_node, tmp_path)
         storescu(node.port, [tmp_path / "coded.dcm"], flag)
     for syntax in (uid.JPEG2000Lossless, uid.HTJ2KLossless):
         assert store(node, wavelet(image(), syntax)).Status == 0
-    (category,) = {study["category"] for study in settled(node, 11)}
+    (category,) = {study["category"] for study in finished(node, 11)}
     assert category
     assert len({read_header(path).file_meta.TransferSyntaxUID for path in node.files()}) == 11
 
@@ -175,7 +175,7 @@ def test_each_vendor_file_gets_its_outcome(start_node, pacs):
     assert {path.stem for path in folder.iterdir()} == set(VENDOR_FILES)
     for name, (flag, _) in VENDOR_FILES.items():
         storescu(node.port, [folder / f"{name}.dcm"], flag)
-    details = [node.http("GET", f"/api/studies/{s['id']}").json() for s in settled(node, 6)]
+    details = [node.http("GET", f"/api/studies/{s['id']}").json() for s in finished(node, 6)]
     outcomes = {one["sop_uid"]: one for study in details for one in study["images"]}
     for name, (_, reason) in VENDOR_FILES.items():
         outcome = outcomes[read_header(folder / f"{name}.dcm").SOPInstanceUID]

@@ -14,15 +14,15 @@ from densa import __version__
 from densa.contact import TOKEN_FILE, local_url, publish_contact
 from densa.errors import DensaError
 from densa.logs import describe_fault
-from densa.protocol.work import Carrier, load_carrier
+from densa.protocol.work import Dispatcher, load_dispatcher
 from densa.settings import Settings
 from densa_node.dimse.listener import DimseServer
 from densa_node.retraining.jobs import TrainingJobs
 from densa_node.retraining.models import Models
-from densa_node.storage.data_folder import Store
+from densa_node.storage.data_folder import DataFolder
 from densa_node.workflow.intake import Intake
-from densa_node.workflow.outbox import Courier
-from densa_node.workflow.queue import Work
+from densa_node.workflow.outbox import DeliveryWorker
+from densa_node.workflow.queue import WorkQueue
 from densa_node.workflow.retention import purge
 
 log = logging.getLogger(__name__)
@@ -65,13 +65,15 @@ class _Chore(threading.Thread):
 class Node:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.store = Store(settings)
-        self.models = Models(self.store)
-        self.intake = Intake(self.store)
-        self.work = Work(self.store, self.models)
-        self.training = TrainingJobs(self.store, self.models)
-        self.couriers = {d.name: Courier(self.store, d) for d in settings.all_destinations}
-        self.carrier: Carrier
+        self.data = DataFolder(settings)
+        self.models = Models(self.data)
+        self.intake = Intake(self.data)
+        self.queue = WorkQueue(self.data, self.models)
+        self.training = TrainingJobs(self.data, self.models)
+        self.delivery_workers = {
+            d.name: DeliveryWorker(self.data, d) for d in settings.all_destinations
+        }
+        self.dispatcher: Dispatcher
         self._stack = ExitStack()
 
     def __enter__(self) -> "Node":
@@ -85,41 +87,43 @@ class Node:
 
     def _start(self, stack: ExitStack) -> None:
         """Parts stop in the opposite order: the edges, then the work, then delivery."""
-        settings, store = self.settings, self.store
+        settings, data = self.settings, self.data
 
         def chore(name: str, step: Callable[[], object], rest: float) -> _Chore:
             thread = _Chore(name, step, rest)
             stack.callback(thread.stop)
             return thread
 
-        stack.callback(store.ledger.close)
+        stack.callback(data.ledger.close)
         lock = stack.enter_context((settings.data_dir / "lock").open("a"))
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise DensaError(f"another node is using {settings.data_dir}") from None
         self.token = publish_contact(settings)
-        store.recover()
-        self.work.resume()
-        couriers = [chore(name, c.deliver_next, 0.5) for name, c in self.couriers.items()]
+        data.recover()
+        self.queue.resume()
+        delivery_workers = [
+            chore(name, c.deliver_next, 0.5) for name, c in self.delivery_workers.items()
+        ]
 
-        def wake_couriers() -> None:
-            for courier in couriers:
-                courier.wake()
+        def wake_delivery() -> None:
+            for worker in delivery_workers:
+                worker.wake()
 
         def retry_now() -> None:
-            for courier in self.couriers.values():
-                courier.retry_now()
-            wake_couriers()
+            for worker in self.delivery_workers.values():
+                worker.retry_now()
+            wake_delivery()
 
-        store.on_resend = retry_now
-        carrier = load_carrier("celery" if settings.broker else "local")
-        self.carrier = carrier(settings, self.work, self.models.find(""))
-        stack.callback(self.carrier.close)
-        store.on_work, store.on_delivery = self.carrier.ring, wake_couriers
+        data.on_resend = retry_now
+        dispatcher = load_dispatcher("celery" if settings.broker else "local")
+        self.dispatcher = dispatcher(settings, self.queue, self.models.find(""))
+        stack.callback(self.dispatcher.close)
+        data.on_work, data.on_delivery = self.dispatcher.notify, wake_delivery
         stack.callback(DimseServer(self.intake).close, DRAIN_SECONDS)
         chore("timers", self._tick, 0.25)
-        chore("retention", partial(purge, store), 2)
+        chore("retention", partial(purge, data), 2)
         chore("retraining", self.training.run_next, 1)
         stack.callback(self.training.stopping.set)
         from densa_node.web.server import WebServer  # slow to import, and senders need not wait
@@ -127,10 +131,10 @@ class Node:
         stack.callback(WebServer(self).close)
 
     def _tick(self) -> None:
-        self.work.expire()
-        slots = sum(worker.slots for worker in self.work.workers())
-        for _ in range(self.work.waiting(max(1, slots))):
-            self.carrier.ring()
+        self.queue.expire()
+        slots = sum(worker.slots for worker in self.queue.workers())
+        for _ in range(self.queue.waiting(max(1, slots))):
+            self.dispatcher.notify()
 
 
 def serve(settings: Settings) -> None:
@@ -152,6 +156,6 @@ def serve(settings: Settings) -> None:
         if not settings.all_destinations:
             log.warning("no destination is set, so reports stay in the ledger")
         while not stopping.wait(0.2):
-            if node.carrier.ready.done():
-                node.carrier.ready.result()
+            if node.dispatcher.ready.done():
+                node.dispatcher.ready.result()
         log.info("stopping: finishing work in hand")

@@ -9,9 +9,9 @@ from densa.protocol.retraining import (
     CALIBRATE,
     COMPARE,
     COMPARISON_FILE,
-    ORDER_FILE,
     PROGRESS_FILE,
-    Order,
+    SPEC_FILE,
+    JobSpec,
 )
 from densa_training.data.cases import build_corpus
 from densa_training.data.datasets import cbis, read_datasets
@@ -25,29 +25,29 @@ from densa_worker.inference.model import Model
 
 
 def run_job(folder: Path) -> None:
-    order = Order.model_validate_json((folder / ORDER_FILE).read_bytes())
-    request, out, cache = order.request, folder / "out", folder / "cache"
+    spec = JobSpec.model_validate_json((folder / SPEC_FILE).read_bytes())
+    request, out, cache = spec.request, folder / "out", folder / "cache"
     out.mkdir(exist_ok=True)
 
     def announce(stage: str) -> None:
         write_atomically(out / PROGRESS_FILE, json.dumps({"stage": stage}).encode())
 
     announce("Reading the data")
-    paths = [*([folder / "site"] if request.site_labels else []), *order.folders.values()]
+    paths = [*([folder / "site"] if request.site_labels else []), *spec.folders.values()]
     found = read_datasets(paths, cbis.Split.TRAINING)
-    active = Model(folder / "active", order.device)
+    active = Model(folder / "active", spec.device)
     candidate = folder / "candidate" if request.method == COMPARE else out / "model"
     if not (candidate / CARD_FILE).exists():
         usable = without_reserved(found)
         if request.method == CALIBRATE:
             announce("Calibrating")
-            calibrate(active, corpus_for(active, usable, cache), out, order.name)
+            calibrate(active, corpus_for(active, usable, cache), out, spec.name)
         else:
             recipe = load_recipe(request.method, request.settings, request.epochs)
             corpus = build_corpus(usable, recipe.preprocessing, recipe.network.views, cache)
-            machine = Machine.best(order.device, order.backbone_dir)
-            train(recipe, corpus, out, order.name, request.folds, 0, machine)
+            machine = Machine.best(spec.device, spec.backbone_dir)
+            train(recipe, corpus, out, spec.name, request.folds, 0, machine)
     announce("Comparing with the active model")
     everything = read_datasets(paths, cbis.Split.ALL)
-    comparison = compare(Model(candidate, order.device), active, everything, cache)
+    comparison = compare(Model(candidate, spec.device), active, everything, cache)
     write_atomically(out / COMPARISON_FILE, comparison.model_dump_json().encode())

@@ -14,7 +14,7 @@ from densa.grading.selection import UID_CONFLICT
 from densa.grading.terms import ReportFormat
 from densa.protocol.work import (
     ExamineJob,
-    Finding,
+    ImageFeatures,
     ImageJob,
     ModelRef,
     Report,
@@ -81,9 +81,9 @@ class _Work:
         waiting = {uid: list(exam[uid]) for uid, image in images.items() if not image.record.reason}
         while waiting:
             batch = [waiting[uid].pop(0) for uid in list(waiting)[: self.pool.batch]]
-            for (_, record), finding in zip(batch, self._examine(batch), strict=True):
-                images[record.sop_uid] = StudyImage(record=record, finding=finding)
-                if not (finding.reason and waiting[record.sop_uid]):
+            for (_, record), found in zip(batch, self._examine(batch), strict=True):
+                images[record.sop_uid] = StudyImage(record=record, features=found)
+                if not (found.reason and waiting[record.sop_uid]):
                     del waiting[record.sop_uid]
         job = StudyJob(images=tuple(images.values()), formats=self.formats)
         outcome = self.pool.run(self.model, job)
@@ -91,17 +91,17 @@ class _Work:
             return Result(outcome.assessment, outcome.reports)
         return Result(_without_result(job.images[0].record.study_uid, outcome.failure, self.model))
 
-    def _examine(self, batch: Sequence[tuple[Path, ImageRecord]]) -> Sequence[Finding]:
+    def _examine(self, batch: Sequence[tuple[Path, ImageRecord]]) -> Sequence[ImageFeatures]:
         images = [
             ImageJob(path=path.absolute(), slot=None if record.reason else record.slot)
             for path, record in batch
         ]
         outcome = self.pool.run(self.model, ExamineJob(images=tuple(images)))
         if not outcome.failure:
-            return outcome.findings
+            return outcome.features
         if len(batch) == 1:
-            return [Finding(reason=outcome.failure)]
-        return [finding for image in batch for finding in self._examine([image])]
+            return [ImageFeatures(reason=outcome.failure)]
+        return [found for image in batch for found in self._examine([image])]
 
 
 def _without_result(study_uid: str | None, reason: str | None, model: ModelRef) -> Assessment:

@@ -58,7 +58,8 @@ def _passed_over(
         return IMPLANT
     if better is None:
         return None
-    if record.sop_class_uid == SecondaryCaptureImageStorage != better.sop_class_uid:
+    is_capture = record.sop_class_uid == SecondaryCaptureImageStorage
+    if is_capture and better.sop_class_uid != SecondaryCaptureImageStorage:
         return "secondary capture; the original of this view is preferred"
     if record.synthetic and not better.synthetic:
         return "synthetic 2D image; the 2D image of this view is preferred"

@@ -18,7 +18,7 @@ from pydantic import Field, computed_field
 from densa.frozen import Frozen
 
 CALIBRATE, COMPARE = "calibrate", "compare"
-ORDER_FILE, LOG_FILE, ERROR_FILE = "order.json", "log.txt", "error.txt"
+SPEC_FILE, LOG_FILE, ERROR_FILE = "order.json", "log.txt", "error.txt"
 PROGRESS_FILE, COMPARISON_FILE = "progress.json", "comparison.json"
 RESULT_FILES = (
     "model/model.safetensors",
@@ -42,7 +42,7 @@ class JobRequest(Frozen):
     settings: tuple[str, ...] = Field((), description="Recipe changes, as `section.key=value`.")
 
 
-class Order(Frozen):
+class JobSpec(Frozen):
     id: int
     name: str
     request: JobRequest

@@ -1,8 +1,8 @@
 """The job interface between the node and whoever runs the model.
 
 The job has two steps. Images are examined as soon as they have arrived, which is nearly all the
-work; a study is concluded when it is ready. Both steps are idempotent. A carrier takes leases
-from a `WorkSource`: the ledger itself in the node's process, or the node's HTTP side elsewhere.
+work; a study is concluded when it is ready. Both steps are idempotent. Workers take leases from
+a `WorkSource`: the ledger itself in the node's process, or the node's HTTP side elsewhere.
 """
 
 from concurrent.futures import Future
@@ -26,17 +26,17 @@ class ExamineJob(Frozen):
     images: tuple[ImageJob, ...]
 
 
-class Finding(Frozen):
+class ImageFeatures(Frozen):
     """The network's features for one image, or why there are none."""
 
-    features: bytes = b""
+    vector: bytes = b""
     thumbnail: bytes = b""
     reason: str | None = None
 
 
 class StudyImage(Frozen):
     record: ImageRecord
-    finding: Finding = Finding()
+    features: ImageFeatures = ImageFeatures()
 
 
 class IssuedReport(Frozen):
@@ -63,9 +63,9 @@ class Report(Frozen):
 
 
 class Outcome(Frozen):
-    """Findings for an `ExamineJob`, an assessment and reports for a `StudyJob`, or a failure."""
+    """Features for an `ExamineJob`, an assessment and reports for a `StudyJob`, or a failure."""
 
-    findings: tuple[Finding, ...] = ()
+    features: tuple[ImageFeatures, ...] = ()
     assessment: Assessment | None = None
     reports: tuple[Report, ...] = ()
     failure: str | None = None
@@ -74,7 +74,7 @@ class Outcome(Frozen):
 class ModelRef(Frozen):
     name: str
     digest: str
-    """Findings made under one digest mean nothing under another."""
+    """Features made under one digest mean nothing under another."""
     folder: Path
 
 
@@ -105,11 +105,11 @@ class WorkSource(Protocol):
         """Renew the worker's leases; returns how many seconds they now last."""
 
 
-class Carrier(Protocol):
+class Dispatcher(Protocol):
     ready: Future[None]
     """Done when work can start, or with the error that prevents it for good."""
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         """Say that there may be work. Never blocks."""
 
     def problem(self) -> str | None:
@@ -119,6 +119,6 @@ class Carrier(Protocol):
         """Let work in hand finish, and take no more."""
 
 
-def load_carrier(name: str) -> Any:
-    """A callable from settings, source and model to a `Carrier`."""
-    return entry_points(group="densa.carriers")[name].load()
+def load_dispatcher(name: str) -> Any:
+    """A callable from settings, source and model to a `Dispatcher`."""
+    return entry_points(group="densa.dispatchers")[name].load()

@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 
 from densa.errors import DensaError
-from densa.protocol.work import Outcome, Worker, load_carrier
+from densa.protocol.work import Outcome, Worker, load_dispatcher
 from densa.settings import Settings
 from densa_node.remote import tls
 from densa_node.remote.sending import echo
@@ -33,8 +33,8 @@ def run_checks(settings: Settings) -> Iterator[tuple[str, str | None]]:
     for place in settings.all_destinations:
         checks[f"destination {place.name}"] = partial(echo, place, settings)
     if settings.broker:
-        checks["broker"] = partial(_carrier, "celery", settings)
-    checks["model"] = partial(_carrier, "local", settings.model_copy(update={"workers": 1}))
+        checks["broker"] = partial(_dispatcher, "celery", settings)
+    checks["model"] = partial(_dispatcher, "local", settings.model_copy(update={"workers": 1}))
     yield "settings", None
     for name, check in checks.items():
         try:
@@ -52,10 +52,10 @@ def _data_folder(settings: Settings) -> None:
         raise DensaError("free space is below disk_reserve_mb, so every image would be refused")
 
 
-def _carrier(kind: str, settings: Settings) -> None:
+def _dispatcher(kind: str, settings: Settings) -> None:
     with models_in(settings) as models:
         model = models.find("")
-    with closing(load_carrier(kind)(settings, _NoWork(), model)) as carrier:
-        carrier.ready.result()
-        if problem := carrier.problem():
+    with closing(load_dispatcher(kind)(settings, _NoWork(), model)) as dispatcher:
+        dispatcher.ready.result()
+        if problem := dispatcher.problem():
             raise DensaError(problem)

@@ -11,17 +11,19 @@ from densa.errors import DensaError
 from densa.grading.selection import choose_views
 from densa.grading.terms import CATEGORIES, Category
 from densa.tables import csv_lines, parse_density, read_density_table
-from densa_node.storage.data_folder import Store
+from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import get_study
 from densa_node.storage.rows import Image, Study
 
 
-def set_label(store: Store, study_id: int, label: Category | None, keep: bool, actor: str) -> None:
-    with store.ledger.writing() as session:
-        _label(store, session, get_study(session, study_id), label, keep, actor)
+def set_label(
+    data: DataFolder, study_id: int, label: Category | None, keep: bool, actor: str
+) -> None:
+    with data.ledger.writing() as session:
+        _label(data, session, get_study(session, study_id), label, keep, actor)
 
 
-def import_labels(store: Store, table: Path, keep: bool, actor: str) -> dict[str, Any]:
+def import_labels(data: DataFolder, table: Path, keep: bool, actor: str) -> dict[str, Any]:
     """Label studies by accession number. Rows that could mean two things label nothing."""
     rows = defaultdict(list)
     for row in read_density_table(table):
@@ -30,7 +32,7 @@ def import_labels(store: Store, table: Path, keep: bool, actor: str) -> dict[str
     skipped: list[dict[str, Any]] = []
     for accession, same in rows.items():
         labels = {parse_density(row["density"]) for row in same}
-        with store.ledger.writing(durable=False) as session:
+        with data.ledger.writing(durable=False) as session:
             studies = session.scalars(select(Study).filter_by(accession=accession)).all()
             if not accession:
                 reason = "no accession number"
@@ -44,12 +46,12 @@ def import_labels(store: Store, table: Path, keep: bool, actor: str) -> dict[str
                 reason = "several patients have this accession number"
             else:
                 for study in studies:
-                    _label(store, session, study, next(iter(labels)), keep or study.keep, actor)
+                    _label(data, session, study, next(iter(labels)), keep or study.keep, actor)
                 labelled += len(studies)
                 continue
         skipped += [{"row": row.number, "reason": reason} for row in same]
-    with store.ledger.writing() as session:
-        store.ledger.audit(session, actor, f"imported labels for {labelled} studies")
+    with data.ledger.writing() as session:
+        data.ledger.audit(session, actor, f"imported labels for {labelled} studies")
     message = f"Labelled {labelled} studies."
     for reason, count in Counter(row["reason"] for row in skipped).items():
         first = next(row["row"] for row in skipped if row["reason"] == reason)
@@ -58,20 +60,20 @@ def import_labels(store: Store, table: Path, keep: bool, actor: str) -> dict[str
 
 
 def _label(
-    store: Store, session: Session, study: Study, label: Category | None, keep: bool, actor: str
+    data: DataFolder, session: Session, study: Study, label: Category | None, keep: bool, actor: str
 ) -> None:
     keep = keep and label is not None
     if (study.label, study.keep) != (label, keep):
         study.label, study.keep = label, keep
         words = f"label {label or 'removed'}{', kept for training' if keep else ''}"
-        store.ledger.audit(session, actor, words, study.id)
-        store.ledger.note(session, study, f"Radiologist's {words} ({actor})")
+        data.ledger.audit(session, actor, words, study.id)
+        data.ledger.note(session, study, f"Radiologist's {words} ({actor})")
 
 
-def agreement(store: Store) -> dict[str, Any]:
+def agreement(data: DataFolder) -> dict[str, Any]:
     """Per study, between the label and the category that the node last gave."""
     labelled = Study.label.is_not(None)
-    with store.ledger.reading() as session:
+    with data.ledger.reading() as session:
         query = select(Study.label, Study.category, func.count()).where(labelled)
         counts = session.execute(query.group_by(Study.label, Study.category)).all()
         held = Study.images.any(Image.file.is_not(None))
@@ -97,17 +99,17 @@ def agreement(store: Store) -> dict[str, Any]:
     }
 
 
-def export_labelled(store: Store, folder: Path) -> None:
+def export_labelled(data: DataFolder, folder: Path) -> None:
     """A manifest of the labelled studies' chosen views, beside links to their files."""
     folder.mkdir(parents=True)
     rows: list[list[object]] = []
-    with store.ledger.reading() as session:
+    with data.ledger.reading() as session:
         for study in session.scalars(select(Study).where(Study.label.is_not(None))):
             files = {image.sop_uid: image.file for image in study.images}
             chosen = choose_views([image.record for image in study.images]).chosen
             for (side, view), record in chosen.items():
                 if name := files[record.sop_uid]:
-                    (folder / name).hardlink_to(store.spool.path(name))
+                    (folder / name).hardlink_to(data.spool.path(name))
                     patient = study.patient_id or f"study-{study.id}"
                     rows.append([name, patient, side, view, study.label, study.id])
     if not rows:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import func, select, text
 
 from densa.grading.terms import CATEGORIES, Category
-from densa_node.storage.data_folder import Store
+from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Delivery, Image, State, Study
 
 if TYPE_CHECKING:
@@ -20,17 +20,17 @@ _RECENT = 200
 
 def problems(node: "Node") -> list[str]:
     """What keeps studies from being assessed. A PACS that is down does not."""
-    found = [node.carrier.problem()]
-    if not node.store.spool.has_room():
+    found = [node.dispatcher.problem()]
+    if not node.data.spool.has_room():
         found.append("the disk is below its reserve, so images are refused")
-    if not node.work.workers() and node.carrier.ready.done():
+    if not node.queue.workers() and node.dispatcher.ready.done():
         found.append("no worker is running")
     return [problem for problem in found if problem]
 
 
 def overview(node: "Node") -> dict[str, Any]:
-    store, now = node.store, node.store.ledger.now()
-    with store.ledger.reading() as session:
+    data, now = node.data, node.data.ledger.now()
+    with data.ledger.reading() as session:
         states = dict(
             session.execute(select(Study.state, func.count()).group_by(Study.state)).all()
         )
@@ -43,8 +43,8 @@ def overview(node: "Node") -> dict[str, Any]:
         owed = owed.where(Delivery.due_at.is_not(None)).group_by(Delivery.destination)
         undelivered = {name: (count, error) for name, count, error in session.execute(owed)}
         model = node.models.active(session)
-    disk = shutil.disk_usage(store.spool.folder)
-    places = {place.name: place for place in store.settings.all_destinations}
+    disk = shutil.disk_usage(data.spool.folder)
+    places = {place.name: place for place in data.settings.all_destinations}
     return {
         "problems": problems(node),
         "model": model.name,
@@ -53,7 +53,7 @@ def overview(node: "Node") -> dict[str, Any]:
         "oldest_waiting": oldest and {"id": oldest.id, "seconds": now - oldest.received_at},
         "workers": [
             {"name": w.name, "device": w.device, "slots": w.slots, "busy": len(w.leases)}
-            for w in node.work.workers()
+            for w in node.queue.workers()
         ],
         "destinations": [
             {
@@ -64,18 +64,18 @@ def overview(node: "Node") -> dict[str, Any]:
             }
             for name in {**places, **undelivered}
         ],
-        "disk": {"free": disk.free, "total": disk.total, "reserve": store.spool.reserve},
+        "disk": {"free": disk.free, "total": disk.total, "reserve": data.spool.reserve},
         "median_seconds_to_result": statistics.median(seconds) if seconds else None,
     }
 
 
-def category_mix(store: Store) -> dict[str, dict[str, list[int]]]:
+def category_mix(data: DataFolder) -> dict[str, dict[str, list[int]]]:
     """Counts of a to d, by scanner and by month of the study date, for the last year."""
-    start = (date.fromtimestamp(store.ledger.now()) - timedelta(days=335)).replace(day=1)
+    start = (date.fromtimestamp(data.ledger.now()) - timedelta(days=335)).replace(day=1)
     keys = Study.study_date, Study.scanner, Study.category
     query = select(*keys, func.count()).where(Study.study_date >= start).group_by(*keys)
     mix: dict[str, dict[str, list[int]]] = defaultdict(dict)
-    with store.ledger.reading() as session:
+    with data.ledger.reading() as session:
         for day, scanner, category, count in session.execute(query):
             if day and category:
                 counts = mix[scanner or "unnamed"].setdefault(f"{day:%Y-%m}", [0] * len(CATEGORIES))

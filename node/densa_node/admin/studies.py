@@ -13,7 +13,7 @@ from densa.errors import DensaError
 from densa.frozen import Frozen
 from densa.grading.selection import choose_views
 from densa.tables import csv_lines
-from densa_node.storage.data_folder import Store
+from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import NotFound, get_study
 from densa_node.storage.rows import AuditEntry, Delivery, Event, Image, ReportRow, State, Study
 from densa_node.workflow import transitions
@@ -53,9 +53,9 @@ class Search(Frozen):
         return (value.strip() or None) if isinstance(value, str) else value
 
 
-def search(store: Store, wanted: Search) -> list[dict[str, Any]]:
+def search(data: DataFolder, wanted: Search) -> list[dict[str, Any]]:
     """The latest to arrive first; with dates given, the latest to be taken."""
-    with store.ledger.reading() as session:
+    with data.ledger.reading() as session:
         ids = session.scalars(
             _query(wanted, Study.id).limit(wanted.limit).offset(wanted.offset)
         ).all()
@@ -64,13 +64,13 @@ def search(store: Store, wanted: Search) -> list[dict[str, Any]]:
     return [rows[study_id] for study_id in ids if study_id in rows]
 
 
-def export_csv(store: Store, wanted: Search, actor: str) -> Iterator[str]:
+def export_csv(data: DataFolder, wanted: Search, actor: str) -> Iterator[str]:
     """Every match, whatever the limit."""
-    with store.ledger.writing() as session:
-        store.ledger.audit(session, actor, "exported a list of studies")
+    with data.ledger.writing() as session:
+        data.ledger.audit(session, actor, "exported a list of studies")
     columns = [name for name in COLUMNS if name != "received_at"]
     yield "\ufeff" + "".join(csv_lines([columns]))  # the mark makes Excel read UTF-8
-    with store.ledger.reading() as session:
+    with data.ledger.reading() as session:
         query = _query(wanted, *(getattr(Study, name) for name in columns))
         for rows in session.execute(query.execution_options(yield_per=2000)).partitions():
             yield "".join(csv_lines(rows))
@@ -92,9 +92,9 @@ def _query(wanted: Search, *columns: InstrumentedAttribute[Any]) -> Select[Any]:
     return query.order_by(Study.id.desc())
 
 
-def view(store: Store, study_id: int, actor: str) -> dict[str, Any]:
+def view(data: DataFolder, study_id: int, actor: str) -> dict[str, Any]:
     """Everything about a study. Looking is recorded."""
-    with store.ledger.reading() as session:
+    with data.ledger.reading() as session:
         study = get_study(session, study_id)
         records = [image.record for image in study.images]
         assessment, reasons = study.assessment, choose_views(records).reasons
@@ -120,11 +120,11 @@ def view(store: Store, study_id: int, actor: str) -> dict[str, Any]:
             "reports": [_report(report, study) for report in study.reports],
             "timeline": [{"at": event.at, "text": event.text} for event in events],
         }
-    with store.ledger.writing() as session:
+    with data.ledger.writing() as session:
         latest = session.scalars(select(AuditEntry).order_by(AuditEntry.id.desc()).limit(20))
-        recent = {(e.actor, e.action, e.study_id) for e in latest if e.at > store.ledger.now() - 60}
+        recent = {(e.actor, e.action, e.study_id) for e in latest if e.at > data.ledger.now() - 60}
         if (actor, "viewed", study_id) not in recent:  # an open page refreshes itself
-            store.ledger.audit(session, actor, "viewed", study_id)
+            data.ledger.audit(session, actor, "viewed", study_id)
     return detail
 
 
@@ -137,8 +137,8 @@ def _report(report: ReportRow, study: Study) -> dict[str, Any]:
     }
 
 
-def thumbnail(store: Store, study_id: int, image_id: int) -> bytes:
-    with store.ledger.reading() as session:
+def thumbnail(data: DataFolder, study_id: int, image_id: int) -> bytes:
+    with data.ledger.reading() as session:
         if found := session.scalar(
             select(Image.thumbnail).filter_by(id=image_id, study_id=study_id)
         ):
@@ -147,56 +147,56 @@ def thumbnail(store: Store, study_id: int, image_id: int) -> bytes:
 
 
 def report_file(
-    store: Store, study_id: int, report_id: int | None, actor: str
+    data: DataFolder, study_id: int, report_id: int | None, actor: str
 ) -> tuple[str, bytes]:
     """A report's UID and Part 10 file; by default those of the current Structured Report."""
-    with store.ledger.writing() as session:
+    with data.ledger.writing() as session:
         study = get_study(session, study_id)
         current = sorted(transitions.current_reports(study), key=lambda r: r.format != "tid1500")
         for report in [r for r in study.reports if r.id == report_id] if report_id else current:
             if report.packed:
-                store.ledger.audit(session, actor, "downloaded a report", study_id)
+                data.ledger.audit(session, actor, "downloaded a report", study_id)
                 return report.sop_uid, zlib.decompress(report.packed)
     raise NotFound("there is no such report, or it was purged with its images")
 
 
-def process_now(store: Store, study_id: int, actor: str) -> None:
+def process_now(data: DataFolder, study_id: int, actor: str) -> None:
     """Stop waiting for more images."""
-    with store.ledger.writing() as session:
+    with data.ledger.writing() as session:
         study = get_study(session, study_id)
         if study.due_at:
-            study.due_at = min(study.due_at, store.ledger.now())
-            store.ledger.audit(session, actor, "asked to process now", study_id)
-    store.on_work()
+            study.due_at = min(study.due_at, data.ledger.now())
+            data.ledger.audit(session, actor, "asked to process now", study_id)
+    data.on_work()
 
 
-def reprocess(store: Store, study_id: int, actor: str) -> None:
+def reprocess(data: DataFolder, study_id: int, actor: str) -> None:
     """From the pixels up, with the active model. Only a changed result is reported again."""
-    with store.ledger.writing() as session:
+    with data.ledger.writing() as session:
         study = get_study(session, study_id)
         if not all(image.file for image in study.images if image.record.viewable):
             raise DensaError("its images have been purged; send the study again")
         for image in study.images:
             transitions.examine_again(image, image.record)
         study.chosen = None
-        transitions.reopen(study, store.ledger.now())
-        store.ledger.note(session, study, f"Reprocessing ({actor})")
-        store.ledger.audit(session, actor, "asked to reprocess", study_id)
-    store.on_work()
+        transitions.reopen(study, data.ledger.now())
+        data.ledger.note(session, study, f"Reprocessing ({actor})")
+        data.ledger.audit(session, actor, "asked to reprocess", study_id)
+    data.on_work()
 
 
-def resend(store: Store, study_id: int, actor: str) -> None:
+def resend(data: DataFolder, study_id: int, actor: str) -> None:
     """The current reports, under their own UIDs, to the destinations of today's settings."""
-    with store.ledger.writing() as session:
-        study, now = get_study(session, study_id), store.ledger.now()
+    with data.ledger.writing() as session:
+        study, now = get_study(session, study_id), data.ledger.now()
         if study.due_at or study.state == State.FAILED:
             raise DensaError("the study has no finished result to send")
-        known = {place.name for place in store.settings.all_destinations}
+        known = {place.name for place in data.settings.all_destinations}
         for report in study.reports:
             for delivery in list(report.deliveries):
                 if delivery.due_at and delivery.destination not in known:
                     report.deliveries.remove(delivery)
-        transitions.close(study, store.settings, now)
+        transitions.close(study, data.settings, now)
         again: list[Delivery] = [
             delivery
             for report in transitions.current_reports(study)
@@ -208,14 +208,14 @@ def resend(store: Store, study_id: int, actor: str) -> None:
         for delivery in again:
             delivery.due_at, delivery.attempts, delivery.delivered_at = now, 0, None
         transitions.refresh_state(study, now)
-        store.ledger.audit(session, actor, "asked to resend", study_id)
-    store.on_resend()
+        data.ledger.audit(session, actor, "asked to resend", study_id)
+    data.on_resend()
 
 
-def delete(store: Store, study_id: int, actor: str) -> None:
+def delete(data: DataFolder, study_id: int, actor: str) -> None:
     """The study, its images and its reports. What a PACS has received stays there."""
-    with store.releasing() as (session, release):
+    with data.releasing() as (session, release):
         study = get_study(session, study_id)
         release(study.images)
         session.delete(study)
-        store.ledger.audit(session, actor, "deleted", study_id)
+        data.ledger.audit(session, actor, "deleted", study_id)

@@ -14,7 +14,7 @@ from densa.cli import ConfigOption, DataDirOption
 if TYPE_CHECKING:
     from densa_node.retraining.jobs import TrainingJobs
     from densa_node.retraining.models import Models
-    from densa_node.storage.data_folder import Store
+    from densa_node.storage.data_folder import DataFolder
 
 app = typer.Typer()
 studies, labels, jobs, models, users = (typer.Typer(no_args_is_help=True) for _ in range(5))
@@ -27,17 +27,17 @@ app.add_typer(users, name="users", help="Logins for the console.")
 Keep = Annotated[bool, typer.Option("--keep", help="Keep the images past the retention time.")]
 
 
-def _store(config: Path | None, data_dir: Path | None) -> "Store":
+def _data_folder(config: Path | None, data_dir: Path | None) -> "DataFolder":
     from densa.settings import load_settings
-    from densa_node.storage.data_folder import Store
+    from densa_node.storage.data_folder import DataFolder
 
-    return Store(load_settings(config, data_dir=data_dir), create=False)
+    return DataFolder(load_settings(config, data_dir=data_dir), create=False)
 
 
 def _models(config: Path | None, data_dir: Path | None) -> "Models":
     from densa_node.retraining.models import Models
 
-    return Models(_store(config, data_dir))
+    return Models(_data_folder(config, data_dir))
 
 
 @contextmanager
@@ -54,8 +54,8 @@ def _jobs(config: Path | None, data_dir: Path | None) -> "TrainingJobs":
     from densa_node.retraining.jobs import TrainingJobs
     from densa_node.retraining.models import Models
 
-    store = _store(config, data_dir)
-    return TrainingJobs(store, Models(store))
+    data = _data_folder(config, data_dir)
+    return TrainingJobs(data, Models(data))
 
 
 def _actor() -> str:
@@ -101,13 +101,13 @@ def list_studies(
 
     with _validating():
         wanted = Search(q=text, state=state, date_from=since, date_to=until, limit=limit)
-    store = _store(config, data_dir)
+    data = _data_folder(config, data_dir)
     if as_csv:
-        for lines in export_csv(store, wanted, _actor()):
+        for lines in export_csv(data, wanted, _actor()):
             print(lines, end="")
     else:
         keys = "id", "accession", "patient_id", "study_date", "category", "state", "reason"
-        _print_rows(search(store, wanted), *keys)
+        _print_rows(search(data, wanted), *keys)
 
 
 def _study_command(name: str, function: str, summary: str) -> None:
@@ -115,7 +115,7 @@ def _study_command(name: str, function: str, summary: str) -> None:
     def run(study_id: int, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
         from densa_node.admin import studies as actions
 
-        if answer := getattr(actions, function)(_store(config, data_dir), study_id, _actor()):
+        if answer := getattr(actions, function)(_data_folder(config, data_dir), study_id, _actor()):
             _print_json(answer)
 
 
@@ -138,7 +138,9 @@ def set_label(
     from densa.tables import parse_density
     from densa_node.admin import labels as labelling
 
-    labelling.set_label(_store(config, data_dir), study_id, parse_density(category), keep, _actor())
+    labelling.set_label(
+        _data_folder(config, data_dir), study_id, parse_density(category), keep, _actor()
+    )
 
 
 @labels.command("import")
@@ -148,7 +150,7 @@ def import_labels(
     """Label studies from a RIS export with accession numbers and densities."""
     from densa_node.admin import labels as labelling
 
-    print(labelling.import_labels(_store(config, data_dir), table, keep, _actor())["message"])
+    print(labelling.import_labels(_data_folder(config, data_dir), table, keep, _actor())["message"])
 
 
 @labels.command()
@@ -156,7 +158,7 @@ def agreement(config: ConfigOption = None, data_dir: DataDirOption = None) -> No
     """How well the model agrees with the labels."""
     from densa_node.admin import labels as labelling
 
-    _print_json(labelling.agreement(_store(config, data_dir)))
+    _print_json(labelling.agreement(_data_folder(config, data_dir)))
 
 
 @jobs.command("start")
@@ -259,7 +261,7 @@ def set_user(name: str, config: ConfigOption = None, data_dir: DataDirOption = N
     """Add a user, or change their password."""
     from densa_node.admin.accounts import Accounts
 
-    accounts = Accounts(_store(config, data_dir).ledger)
+    accounts = Accounts(_data_folder(config, data_dir).ledger)
     password = typer.prompt("Password", hide_input=True, confirmation_prompt=True)
     accounts.set_password(name, password, _actor())
 
@@ -269,7 +271,7 @@ def list_users(config: ConfigOption = None, data_dir: DataDirOption = None) -> N
     """Everyone who can log in."""
     from densa_node.admin.accounts import Accounts
 
-    print("\n".join(Accounts(_store(config, data_dir).ledger).names()))
+    print("\n".join(Accounts(_data_folder(config, data_dir).ledger).names()))
 
 
 @users.command("remove")
@@ -277,4 +279,4 @@ def remove_user(name: str, config: ConfigOption = None, data_dir: DataDirOption 
     """Remove a user, and log them out."""
     from densa_node.admin.accounts import Accounts
 
-    Accounts(_store(config, data_dir).ledger).remove(name, _actor())
+    Accounts(_data_folder(config, data_dir).ledger).remove(name, _actor())

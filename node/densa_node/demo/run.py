@@ -52,7 +52,7 @@ def run_demo(keep: bool) -> None:
         )
         print("Starting a node and a stand-in PACS on this machine.")
         with Node(settings) as node:
-            node.carrier.ready.result()
+            node.dispatcher.ready.result()
             print("Sending a synthetic four-view exam by C-STORE. It is drawn, not a patient's.")
             _send(draw_exam(0.9), settings)
             try:

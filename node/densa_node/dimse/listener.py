@@ -60,7 +60,7 @@ def preferred(offered: Sequence[uid.UID]) -> list[uid.UID]:
 
 class DimseServer:
     def __init__(self, intake: Intake) -> None:
-        settings = intake.store.settings
+        settings = intake.data.settings
         _config.LOG_HANDLER_LEVEL = "none"
         entity = AE(settings.ae_title)
         entity.add_supported_context(Verification)
@@ -112,7 +112,7 @@ class _Connection(RequestHandler):
             return
         association = self._create_association()
         self.provider = SpoolingProvider(
-            association, partial(Incoming, self.edge.intake.store.spool)
+            association, partial(Incoming, self.edge.intake.data.spool)
         )
         association.dimse = self.provider
         association.dul.socket.recv = PduReader(self.request, self.provider).recv  # type: ignore[union-attr, method-assign]

@@ -18,16 +18,16 @@ from densa.protocol.retraining import (
     CALIBRATE,
     COMPARE,
     COMPARISON_FILE,
-    ORDER_FILE,
+    SPEC_FILE,
     Comparison,
     JobRequest,
-    Order,
+    JobSpec,
     Status,
     supervise,
 )
 from densa_node.admin.labels import export_labelled
 from densa_node.retraining.models import Models
-from densa_node.storage.data_folder import Store
+from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import NotFound
 from densa_node.storage.rows import TrainingJob
 
@@ -48,8 +48,8 @@ _OPEN = (JobState.QUEUED, JobState.RUNNING)
 
 
 class TrainingJobs:
-    def __init__(self, store: Store, models: Models) -> None:
-        self.store, self.ledger, self.settings = store, store.ledger, store.settings
+    def __init__(self, data: DataFolder, models: Models) -> None:
+        self.data, self.ledger, self.settings = data, data.ledger, data.settings
         self.models = models
         self.stopping = threading.Event()
         # With a broker, a training worker gets the time to make itself known.
@@ -98,7 +98,7 @@ class TrainingJobs:
                 for job in jobs
             ]
 
-    def claim(self, worker: str) -> Order | None:
+    def claim(self, worker: str) -> JobSpec | None:
         """The oldest job that nobody else is running. A worker gets its own back at once."""
         now = self.ledger.now()
         if worker != LOCAL_WORKER:
@@ -111,7 +111,7 @@ class TrainingJobs:
             if not (job := session.scalar(oldest.limit(1))):
                 return None
             job.state, job.worker, job.expires_at = JobState.RUNNING, worker, now + LEASE_SECONDS
-        return Order.model_validate_json((self.folder(job.id) / ORDER_FILE).read_bytes())
+        return JobSpec.model_validate_json((self.folder(job.id) / SPEC_FILE).read_bytes())
 
     def update(self, job_id: int, status: Status) -> bool:
         """False when the worker should stop: the job was cancelled, or given to another."""
@@ -130,17 +130,17 @@ class TrainingJobs:
         """Run a job beside the node, unless there is a training worker to do it."""
         if self.stopping.is_set() or self.ledger.now() < self._remote_until:
             return False
-        if not (order := self.claim(LOCAL_WORKER)):
+        if not (spec := self.claim(LOCAL_WORKER)):
             return False
 
         def carry_on(status: Status) -> bool:
-            return not self.stopping.is_set() and self.update(order.id, status)
+            return not self.stopping.is_set() and self.update(spec.id, status)
 
-        ending = supervise(self.folder(order.id), LOCAL_WORKER, carry_on)
+        ending = supervise(self.folder(spec.id), LOCAL_WORKER, carry_on)
         if self.stopping.wait(0.5 if ending and ending.error else 0):
             return False  # a service manager signals the job too; it resumes at the next start
-        if not (ending and self.update(order.id, ending)):
-            self._tidy(order.id)
+        if not (ending and self.update(spec.id, ending)):
+            self._tidy(spec.id)
         return True
 
     def _check(self, request: JobRequest) -> None:
@@ -168,9 +168,9 @@ class TrainingJobs:
             for name in (WEIGHTS_FILE, CARD_FILE):
                 shutil.copyfile(model.folder / name, folder / role / name)
         if request.site_labels:
-            export_labelled(self.store, folder / "site")
+            export_labelled(self.data, folder / "site")
         kind = "calibrated" if request.method == CALIBRATE else request.method
-        order = Order(
+        spec = JobSpec(
             id=job_id,
             name=f"{kind}-{date.today():%Y%m%d}-{job_id}",
             request=request,
@@ -179,7 +179,7 @@ class TrainingJobs:
             device=self.settings.device,
             files=[str(path.relative_to(folder)) for path in files_under([folder])],
         )
-        write_atomically(folder / ORDER_FILE, order.model_dump_json().encode())
+        write_atomically(folder / SPEC_FILE, spec.model_dump_json().encode())
 
     def _finish(self, job_id: int, error: str | None) -> None:
         out, name = self.folder(job_id) / "out", None

@@ -18,7 +18,7 @@ from densa.model_card import CARD_FILE, WEIGHTS_FILE, find_model, model_ref, rea
 from densa.protocol.retraining import Comparison
 from densa.protocol.work import ModelRef
 from densa.settings import Settings
-from densa_node.storage.data_folder import LEDGER_FILE, Store
+from densa_node.storage.data_folder import LEDGER_FILE, DataFolder
 from densa_node.storage.ledger import NotFound
 from densa_node.storage.rows import ComparisonRow, Promotion
 
@@ -28,9 +28,9 @@ _LATEST_FIRST = select(Promotion).order_by(Promotion.id.desc())
 class Models:
     """A model's name stands for one digest for good: reports cite it."""
 
-    def __init__(self, store: Store) -> None:
-        self.ledger, self.settings = store.ledger, store.settings
-        self.folder = store.settings.data_dir / "models"
+    def __init__(self, data: DataFolder) -> None:
+        self.ledger, self.settings = data.ledger, data.settings
+        self.folder = data.settings.data_dir / "models"
         self._ref = cache(model_ref)
         self._initial = self._ref(find_model(self.settings.model))
 
@@ -149,6 +149,8 @@ def models_in(settings: Settings) -> Iterator[Models]:
     """The data folder's models, without making a data folder where there is none."""
     with tempfile.TemporaryDirectory() as empty:
         exists = (settings.data_dir / LEDGER_FILE).exists()
-        store = Store(settings if exists else settings.model_copy(update={"data_dir": Path(empty)}))
-        with closing(store.ledger):
-            yield Models(store)
+        data = DataFolder(
+            settings if exists else settings.model_copy(update={"data_dir": Path(empty)})
+        )
+        with closing(data.ledger):
+            yield Models(data)

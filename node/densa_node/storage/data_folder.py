@@ -16,7 +16,7 @@ from densa_node.storage.spool import Spool
 LEDGER_FILE = "ledger.sqlite"
 
 
-class Store:
+class DataFolder:
     def __init__(
         self, settings: Settings, clock: Callable[[], float] = time.time, create: bool = True
     ) -> None:
@@ -35,8 +35,8 @@ class Store:
         self.on_resend: Callable[[], None] = lambda: None
 
     def recover(self) -> None:
-        """Settle the files that a crash left in doubt. Only while nothing is being received."""
-        self._settle([path.name for path in self.spool.incoming.iterdir()])
+        """Keep or remove the files that a crash left marked. Only before receiving starts."""
+        self._resolve_marks([path.name for path in self.spool.incoming.iterdir()])
 
     @contextmanager
     def releasing(self) -> Iterator[tuple[Session, Callable[[Iterable[Image]], None]]]:
@@ -46,7 +46,7 @@ class Store:
         def release(images: Iterable[Image]) -> None:
             for image in images:
                 if image.file:
-                    self.spool.doubt([image.file])
+                    self.spool.mark([image.file])
                     names.append(image.file)
                     image.file = None
 
@@ -55,12 +55,12 @@ class Store:
                 yield session, release
         finally:
             if names:
-                self._settle(names)
+                self._resolve_marks(names)
 
-    def _settle(self, names: list[str]) -> None:
+    def _resolve_marks(self, names: list[str]) -> None:
         with self.ledger.reading() as session:
 
             def wanted(name: str) -> bool:
                 return session.scalar(select(Image.id).where(Image.file == name)) is not None
 
-            self.spool.settle(names, wanted)
+            self.spool.resolve(names, wanted)

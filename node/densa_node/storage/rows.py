@@ -139,8 +139,8 @@ class Image(Row):
     model_digest: Mapped[str | None]
     fault: Mapped[str | None]
     """Why its pixels gave no features."""
-    features: Mapped[bytes | None] = mapped_column(deferred=True, deferred_group="finding")
-    thumbnail: Mapped[bytes | None] = mapped_column(deferred=True, deferred_group="finding")
+    features: Mapped[bytes | None] = mapped_column(deferred=True, deferred_group="features")
+    thumbnail: Mapped[bytes | None] = mapped_column(deferred=True, deferred_group="features")
 
     study: Mapped[Study] = relationship(back_populates="images")
 

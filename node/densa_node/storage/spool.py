@@ -1,7 +1,7 @@
 """Received bytes on disk, under names of our own making.
 
 A file in `incoming/` marks one whose fate the ledger decides: it is linked into `spool/` before
-its row is written, and unlinked from `incoming/` after. Start-up settles what a crash left there.
+its row is written, and unlinked from `incoming/` after. Start-up resolves what a crash left there.
 """
 
 import os
@@ -44,12 +44,12 @@ class Spool:
     def has_room(self) -> bool:
         return shutil.disk_usage(self.folder).free > self.reserve
 
-    def doubt(self, names: Iterable[str]) -> None:
+    def mark(self, names: Iterable[str]) -> None:
         """Mark files whose rows are about to let go of them."""
         for name in names:
             (self.incoming / name).touch()
 
-    def settle(self, names: Iterable[str], wanted: Callable[[str], bool]) -> None:
+    def resolve(self, names: Iterable[str], wanted: Callable[[str], bool]) -> None:
         for name in names:
             if not wanted(name):
                 self.path(name).unlink(missing_ok=True)
@@ -108,7 +108,7 @@ class Incoming:
             self._refusal = self._refusal or Refused(PROCESSING_FAILURE, "the transfer has ended")
             with suppress(OSError):
                 file.close()
-            self.spool.settle([self.name], lambda _: keep)
+            self.spool.resolve([self.name], lambda _: keep)
 
     def _pace(self) -> None:
         if not self.spool.has_room():

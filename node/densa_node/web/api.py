@@ -37,73 +37,73 @@ def _download(name: str) -> dict[str, str]:
 @router.get("/overview")
 def get_overview(node: TheNode) -> Json:
     """Queue, workers, destinations, disk, latency, and the a-d mix per scanner and month."""
-    return overview.overview(node) | {"mix": overview.category_mix(node.store)}
+    return overview.overview(node) | {"mix": overview.category_mix(node.data)}
 
 
 @router.post("/echo")
 def echo_destination(name: Annotated[str, Body(embed=True)], node: TheNode) -> Json:
     """Try a destination. If it answers, its waiting reports are tried again without a pause."""
-    if not (courier := node.couriers.get(name)):
+    if not (worker := node.delivery_workers.get(name)):
         raise NotFound("there is no destination of that name")
-    echo(courier.destination, node.settings)
-    courier.retry_now()
+    echo(worker.destination, node.settings)
+    worker.retry_now()
     return {"message": f"{name} answers."}
 
 
 @router.get("/studies")
 def list_studies(wanted: Wanted, node: TheNode) -> list[Json]:
     """Search the ledger."""
-    return studies.search(node.store, wanted)
+    return studies.search(node.data, wanted)
 
 
 @router.get("/studies.csv")
 def export_studies(wanted: Wanted, node: TheNode, actor: Actor) -> Response:
     """Every match of the same search, as CSV."""
-    lines = studies.export_csv(node.store, wanted, actor)
+    lines = studies.export_csv(node.data, wanted, actor)
     return StreamingResponse(lines, media_type="text/csv", headers=_download("studies.csv"))
 
 
 @router.get("/studies/{study_id}")
 def get_study(study_id: Id, node: TheNode, actor: Actor) -> Json:
     """Result, images, reports, deliveries and timeline."""
-    return studies.view(node.store, study_id, actor)
+    return studies.view(node.data, study_id, actor)
 
 
 @router.get("/studies/{study_id}/images/{image_id}/thumbnail")
 def get_thumbnail(study_id: Id, image_id: Id, node: TheNode) -> Response:
     """A small JPEG."""
-    return Response(studies.thumbnail(node.store, study_id, image_id), media_type="image/jpeg")
+    return Response(studies.thumbnail(node.data, study_id, image_id), media_type="image/jpeg")
 
 
 @router.get("/studies/{study_id}/report")
 def get_report(study_id: Id, node: TheNode, actor: Actor, report_id: OptionalId = None) -> Response:
     """The current report as a DICOM file, or the one with `report_id`."""
-    uid, content = studies.report_file(node.store, study_id, report_id, actor)
+    uid, content = studies.report_file(node.data, study_id, report_id, actor)
     return Response(content, media_type="application/dicom", headers=_download(f"{uid}.dcm"))
 
 
 @router.post("/studies/{study_id}/process", status_code=204)
 def process_now(study_id: Id, node: TheNode, actor: Actor) -> None:
     """Stop waiting for more images."""
-    studies.process_now(node.store, study_id, actor)
+    studies.process_now(node.data, study_id, actor)
 
 
 @router.post("/studies/{study_id}/reprocess", status_code=204)
 def reprocess(study_id: Id, node: TheNode, actor: Actor) -> None:
     """Assess it again with the active model."""
-    studies.reprocess(node.store, study_id, actor)
+    studies.reprocess(node.data, study_id, actor)
 
 
 @router.post("/studies/{study_id}/resend", status_code=204)
 def resend(study_id: Id, node: TheNode, actor: Actor) -> None:
     """Send its current reports again."""
-    studies.resend(node.store, study_id, actor)
+    studies.resend(node.data, study_id, actor)
 
 
 @router.delete("/studies/{study_id}", status_code=204)
 def delete_study(study_id: Id, node: TheNode, actor: Actor) -> None:
     """Remove it from the node, with its images and reports."""
-    studies.delete(node.store, study_id, actor)
+    studies.delete(node.data, study_id, actor)
 
 
 @router.put("/studies/{study_id}/label", status_code=204)
@@ -115,7 +115,7 @@ def set_label(
     keep: Annotated[bool, Body()] = False,
 ) -> None:
     """Record the radiologist's category, and whether to keep the images for training."""
-    labels.set_label(node.store, study_id, label, keep, actor)
+    labels.set_label(node.data, study_id, label, keep, actor)
 
 
 @router.post("/uploads")
@@ -124,7 +124,7 @@ async def upload(request: Request, node: TheNode, actor: Actor) -> Json:
     transfer = node.intake.transfer(CONSOLE_SENDER)
     parts = await receive_parts(request, transfer)
     for study_id in transfer.studies:
-        await run_in_threadpool(studies.process_now, node.store, study_id, actor)
+        await run_in_threadpool(studies.process_now, node.data, study_id, actor)
     refused = [f"file {n}: {part.refusal}" for n, part in enumerate(parts, 1) if part.refusal]
     if len(refused) == len(parts):
         raise DensaError("; ".join(refused[:5]))
@@ -135,7 +135,7 @@ async def upload(request: Request, node: TheNode, actor: Actor) -> Json:
 @router.get("/labels")
 def get_agreement(node: TheNode) -> Json:
     """How well the model agrees with the recorded labels."""
-    return labels.agreement(node.store)
+    return labels.agreement(node.data)
 
 
 @router.post("/labels")
@@ -148,7 +148,7 @@ def import_labels(
         path = Path(folder, "upload").with_suffix(suffix if suffix in SUFFIXES else ".csv")
         with path.open("wb") as file:
             shutil.copyfileobj(table.file, file)
-        return labels.import_labels(node.store, path, keep, actor)
+        return labels.import_labels(node.data, path, keep, actor)
 
 
 @router.get("/training-jobs")
@@ -207,4 +207,4 @@ def promote(
 @router.get("/audit")
 def get_audit(node: TheNode, before: OptionalId = None) -> list[Json]:
     """Who did what: a hundred entries, the latest first."""
-    return audit_trail(node.store.ledger, before)
+    return audit_trail(node.data.ledger, before)

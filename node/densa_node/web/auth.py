@@ -50,7 +50,7 @@ TheNode = Annotated[Node, Depends(_node)]
 Actor = Annotated[str, Depends(_actor)]
 
 
-class Gate:
+class Auth:
     def __init__(self, app: ASGIApp, node: Node, accounts: Accounts) -> None:
         self.app, self.node, self.accounts = app, node, accounts
 

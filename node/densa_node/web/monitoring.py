@@ -18,8 +18,8 @@ router = APIRouter()
 @router.get("/healthz")
 def health(node: TheNode) -> Response:
     """200 while images can be stored, and 503 when not. `status` also covers assessing them."""
-    status = "degraded" if problems(node) else "ok" if node.carrier.ready.done() else "starting"
-    return JSONResponse({"status": status}, 200 if node.store.spool.has_room() else 503)
+    status = "degraded" if problems(node) else "ok" if node.dispatcher.ready.done() else "starting"
+    return JSONResponse({"status": status}, 200 if node.data.spool.has_room() else 503)
 
 
 @router.get("/metrics")

@@ -74,7 +74,7 @@ class _Reader:
         self.transfer, self.check = transfer, check
         self.parts: list[Part] = []
         self.ended = False
-        self._incoming = Incoming(transfer.store.spool)
+        self._incoming = Incoming(transfer.data.spool)
         self._first = f"--{boundary}".encode()
         self._parser = MultipartParser(
             boundary,
@@ -111,7 +111,7 @@ class _Reader:
         except Refused as refusal:
             part.refusal = refusal
         self.parts.append(part)
-        self._incoming = Incoming(self.transfer.store.spool)
+        self._incoming = Incoming(self.transfer.data.spool)
 
     def _end(self) -> None:
         self.ended = True

@@ -17,7 +17,7 @@ from densa_node.app import DRAIN_SECONDS, Node
 from densa_node.remote import tls
 from densa_node.storage.ledger import NotFound
 from densa_node.web import api, monitoring, work_api
-from densa_node.web.auth import Gate
+from densa_node.web.auth import Auth
 from densa_node.web.console import pages
 from densa_node.web.dicomweb import qido, stow, wado
 
@@ -31,9 +31,9 @@ def create_app(node: Node) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.state.node, app.state.accounts = node, Accounts(node.store.ledger)
+    app.state.node, app.state.accounts = node, Accounts(node.data.ledger)
     app.state.transfers = asyncio.Semaphore(node.settings.max_associations)
-    app.add_middleware(Gate, node=node, accounts=app.state.accounts)
+    app.add_middleware(Auth, node=node, accounts=app.state.accounts)
     app.include_router(api.router, prefix="/api")
     app.include_router(work_api.router, prefix="/api/work", include_in_schema=False)
     for part in (stow, qido, wado):

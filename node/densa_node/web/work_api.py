@@ -33,28 +33,28 @@ def _file(folder: Path, name: str) -> Response:
 
 @router.post("/claim")
 def claim(worker: Worker, node: TheNode) -> Response:
-    return _json(node.work.claim(worker))
+    return _json(node.queue.claim(worker))
 
 
 @router.post("/heartbeat")
 def heartbeat(worker: Worker, node: TheNode) -> float:
-    return node.work.heartbeat(worker)
+    return node.queue.heartbeat(worker)
 
 
 @router.put("/leases/{lease_id}")
 async def finish(lease_id: str, request: Request, node: TheNode) -> None:
     outcome = Outcome.model_validate_json(await request.body())  # JSON mode decodes the base64
-    await run_in_threadpool(node.work.finish, lease_id, outcome)
+    await run_in_threadpool(node.queue.finish, lease_id, outcome)
 
 
 @router.delete("/leases/{lease_id}")
 def hand_back(lease_id: str, node: TheNode) -> None:
-    node.work.finish(lease_id, None)
+    node.queue.finish(lease_id, None)
 
 
 @router.get("/images/{name}")
 def image(name: str, node: TheNode) -> Response:
-    return _file(node.store.spool.folder, name)
+    return _file(node.data.spool.folder, name)
 
 
 @router.get("/models/{digest}/{name}")

@@ -13,7 +13,7 @@ from densa.dicom.record import ImageRecord, read_record
 from densa.errors import UnusableImage
 from densa.grading.selection import UID_CONFLICT, choose_views
 from densa.logs import describe_fault
-from densa_node.storage.data_folder import Store
+from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Image, Study
 from densa_node.storage.spool import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, Incoming, Refused
 from densa_node.workflow.transitions import examine_again, reopen
@@ -22,8 +22,8 @@ log = logging.getLogger(__name__)
 
 
 class Intake:
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, data: DataFolder) -> None:
+        self.data = data
         self.counts: Counter[str] = Counter()
         """Objects since the start, by what became of them."""
         self._open: Counter[int] = Counter()  # transfers under way, by study
@@ -51,7 +51,7 @@ class Transfer:
     """One association or one request."""
 
     def __init__(self, intake: Intake, sender: str) -> None:
-        self.intake, self.store, self.sender = intake, intake.store, sender
+        self.intake, self.data, self.sender = intake, intake.data, sender
         self.studies: set[int] = set()
         self._changed: set[int] = set()
 
@@ -72,7 +72,7 @@ class Transfer:
         finally:
             incoming.close()
         self.intake.count(outcome)
-        self.store.on_work()
+        self.data.on_work()
         return record
 
     def end(self, cleanly: bool) -> None:
@@ -81,16 +81,16 @@ class Transfer:
         idle = self.intake.leave(changed)
         if not (cleanly and idle):
             return
-        ledger = self.store.ledger
+        ledger = self.data.ledger
         with ledger.writing(durable=False) as session:
             for study in filter(None, (session.get(Study, study_id) for study_id in idle)):
                 if study.due_at and choose_views([i.record for i in study.images]).is_complete:
                     study.due_at = min(study.due_at, ledger.now())
-        self.store.on_work()
+        self.data.on_work()
 
     def _file(self, incoming: Incoming, record: ImageRecord) -> str:
         incoming.make_durable()
-        with self.store.releasing() as (session, release):
+        with self.data.releasing() as (session, release):
             study = self._study(session, record)
             twins = session.scalars(select(Image).where(Image.sop_uid == record.sop_uid)).all()
             known = next((twin for twin in twins if twin.study_id == study.id), None)
@@ -98,9 +98,9 @@ class Transfer:
             wanted = not (known and known.file and not known.fault and self._is_held(known.file))
             if self.sender not in study.senders:
                 study.senders = [*study.senders, self.sender]
-                self.store.ledger.note(session, study, f"Receiving from {self.sender}")
+                self.data.ledger.note(session, study, f"Receiving from {self.sender}")
                 if not wanted and not study.due_at:
-                    reopen(study, self.store.ledger.now())  # its archive may want the report too
+                    reopen(study, self.data.ledger.now())  # its archive may want the report too
             if wanted:
                 release([known] if known else [])
                 with session.no_autoflush:  # a new row is whole only after both steps
@@ -114,10 +114,10 @@ class Transfer:
         return "stored" if wanted else "duplicate"
 
     def _is_held(self, name: str) -> bool:
-        return self.store.spool.path(name).exists()
+        return self.data.spool.path(name).exists()
 
     def _study(self, session: Session, record: ImageRecord) -> Study:
-        key, now = record.exam_key(self.store.settings.group_by), self.store.ledger.now()
+        key, now = record.exam_key(self.data.settings.group_by), self.data.ledger.now()
         study = session.scalar(select(Study).where(Study.key == key))
         if not study:
             today = date.fromtimestamp(now)
@@ -140,7 +140,7 @@ class Transfer:
     ) -> Image:
         image = Image(study=study, sop_uid=record.sop_uid, age=study.age)
         session.add(image)
-        limit = self.store.settings.max_age_days
+        limit = self.data.settings.max_age_days
         if limit and study.age > limit:
             image.reason = f"the study is older than the limit of {limit} days"
         for twin in twins:
@@ -148,10 +148,10 @@ class Transfer:
             image.reason = UID_CONFLICT
             if not twin.study.reports:
                 twin.reason, twin.pending = UID_CONFLICT, False
-                reopen(twin.study, twin.study.due_at or self.store.ledger.now())
+                reopen(twin.study, twin.study.due_at or self.data.ledger.now())
             for one, other in ((study, twin.study), (twin.study, study)):
                 text = f"An image has the same UID as one in study {other.id}"
-                self.store.ledger.note(session, one, text)
+                self.data.ledger.note(session, one, text)
             log.warning(
                 "shares an image UID with study %d", twin.study_id, extra={"study": study.id}
             )
@@ -160,7 +160,7 @@ class Transfer:
     def _hold(
         self, session: Session, image: Image, incoming: Incoming, record: ImageRecord
     ) -> None:
-        study, now = image.study, self.store.ledger.now()
+        study, now = image.study, self.data.ledger.now()
         image.header, image.file, image.received_at = record.model_dump_json(), incoming.name, now
         image.study_uid, image.series_uid = record.study_uid, record.series_uid
         image.modality = record.modality
@@ -169,8 +169,8 @@ class Transfer:
         if record.viewable:
             study.scanner = study.scanner or record.scanner
         if study.result and not study.due_at:
-            self.store.ledger.note(session, study, "Reopened by a late image")
-        reopen(study, now + self.store.settings.quiet_seconds)
+            self.data.ledger.note(session, study, "Reopened by a late image")
+        reopen(study, now + self.data.settings.quiet_seconds)
 
 
 def _refusal(error: Exception) -> Refused:

@@ -9,7 +9,7 @@ from densa.logs import describe_fault
 from densa.settings import Destination
 from densa_node.remote.peers import Rejected
 from densa_node.remote.sending import send
-from densa_node.storage.data_folder import Store
+from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Delivery, ReportRow, State
 from densa_node.workflow import transitions
 
@@ -22,11 +22,11 @@ def back_off(failures: int) -> float:
     return min(MAX_BACK_OFF, 1 << min(failures - 1, 16))
 
 
-class Courier:
+class DeliveryWorker:
     """A rejected report waits by itself. An unreachable destination makes all of them wait."""
 
-    def __init__(self, store: Store, destination: Destination) -> None:
-        self.store, self.ledger, self.destination = store, store.ledger, destination
+    def __init__(self, data: DataFolder, destination: Destination) -> None:
+        self.data, self.ledger, self.destination = data, data.ledger, destination
         self._failures, self._paused_until = 0, 0.0
 
     def retry_now(self) -> None:
@@ -49,7 +49,7 @@ class Courier:
             return False
         fault = None
         try:
-            send(self.destination, self.store.settings, zlib.decompress(due.packed), due.sop_uid)
+            send(self.destination, self.data.settings, zlib.decompress(due.packed), due.sop_uid)
             self._failures = 0
         except Exception as error:
             fault = describe_fault(error)

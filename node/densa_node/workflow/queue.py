@@ -12,7 +12,7 @@ from densa.grading.assessment import Assessment
 from densa.grading.selection import choose_views
 from densa.protocol.work import (
     ExamineJob,
-    Finding,
+    ImageFeatures,
     ImageJob,
     Lease,
     ModelRef,
@@ -22,7 +22,7 @@ from densa.protocol.work import (
     Worker,
 )
 from densa_node.retraining.models import Models
-from densa_node.storage.data_folder import Store
+from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Image, LeaseRow, ReportRow, State, Study
 from densa_node.workflow import transitions
 from densa_node.workflow.transitions import MAX_ATTEMPTS
@@ -39,9 +39,9 @@ def _is_ready(now: float) -> ColumnElement[bool]:
     return (Study.due_at <= now) & Study.lease_id.is_(None) & ~unexamined
 
 
-class Work:
-    def __init__(self, store: Store, models: Models) -> None:
-        self.store, self.ledger, self.settings = store, store.ledger, store.settings
+class WorkQueue:
+    def __init__(self, data: DataFolder, models: Models) -> None:
+        self.data, self.ledger, self.settings = data, data.ledger, data.settings
         self.models = models
         self._workers: dict[str, tuple[Worker, float]] = {}
 
@@ -85,13 +85,13 @@ class Work:
             if not (lease := session.get(LeaseRow, lease_id)):
                 return
             if outcome and lease.image_ids:
-                self._record_findings(session, lease, outcome)
+                self._record_features(session, lease, outcome)
             elif outcome and (study := session.scalar(select(Study).filter_by(lease_id=lease_id))):
                 self._record_conclusion(session, study, outcome)
             session.flush()
             session.delete(lease)
         if outcome and outcome.assessment:
-            self.store.on_delivery()
+            self.data.on_delivery()
 
     def expire(self) -> None:
         """Requeue the work of workers that have gone silent."""
@@ -136,13 +136,13 @@ class Work:
         lease_id, jobs = self._new_lease(session, model, images), []
         for image in images:
             image.lease_id, record = lease_id, image.record
-            path = self.store.spool.path(image.file or "")
+            path = self.data.spool.path(image.file or "")
             jobs.append(ImageJob(path=path, slot=None if record.reason else record.slot))
         return Lease(id=lease_id, model=model, job=ExamineJob(images=jobs))
 
     def _lease_study(self, session: Session, study: Study, model: ModelRef) -> Lease | None:
         """None when the study needs no conclusion now; it is then no longer ready."""
-        query = select(Image).filter_by(study_id=study.id).options(undefer_group("finding"))
+        query = select(Image).filter_by(study_id=study.id).options(undefer_group("features"))
         images = session.scalars(query).all()
         records = [image.record for image in images]
         chosen = sorted(record.sop_uid for record in choose_views(records).chosen.values())
@@ -150,7 +150,7 @@ class Work:
         wanted = {c: transitions.wanted_formats(study, self.settings, c) for c in (True, False)}
         if chosen and chosen == study.chosen and wanted[bool(study.category)] <= have:
             transitions.close(study, self.settings, self.ledger.now())
-            self.store.on_delivery()
+            self.data.on_delivery()
             return None
         stale = [i for i in images if i.sop_uid in chosen and i.model_digest != model.digest]
         for image in stale:
@@ -163,7 +163,7 @@ class Work:
         study.lease_id = self._new_lease(session, model)
         job = StudyJob(
             images=[
-                StudyImage(record=record, finding=_finding(image))
+                StudyImage(record=record, features=_features(image))
                 for image, record in zip(images, records, strict=True)
             ],
             formats=wanted[True],
@@ -172,20 +172,20 @@ class Work:
         )
         return Lease(id=study.lease_id, model=model, job=job)
 
-    def _record_findings(self, session: Session, lease: LeaseRow, outcome: Outcome) -> None:
+    def _record_features(self, session: Session, lease: LeaseRow, outcome: Outcome) -> None:
         for image in session.scalars(select(Image).filter_by(lease_id=lease.id)):
             if outcome.failure:
                 self._failed(session, image.study, outcome.failure)
                 image.attempts += 1
                 if image.attempts < MAX_ATTEMPTS:
                     continue
-                finding = Finding(reason=f"{outcome.failure} ({MAX_ATTEMPTS} attempts)")
+                found = ImageFeatures(reason=f"{outcome.failure} ({MAX_ATTEMPTS} attempts)")
             else:
-                finding = outcome.findings[lease.image_ids.index(image.id)]
-            image.features, image.thumbnail = finding.features, finding.thumbnail
+                found = outcome.features[lease.image_ids.index(image.id)]
+            image.features, image.thumbnail = found.vector, found.thumbnail
             image.pending, image.fault, image.model_digest = (
                 False,
-                finding.reason,
+                found.reason,
                 lease.model_digest,
             )
 
@@ -197,7 +197,7 @@ class Work:
             if study.attempts >= MAX_ATTEMPTS:
                 study.state, study.reason, study.due_at = State.FAILED, outcome.failure, None
             return
-        if not old or _essence(old) != _essence(new):
+        if not old or _report_identity(old) != _report_identity(new):
             study.issue += 1
             words = f"category {new.category}" if new.category else f"not assessed: {new.reason}"
             self.ledger.note(session, study, f"Model {new.model}: {words}")
@@ -228,12 +228,12 @@ class Work:
         log.warning("attempt failed: %s", failure, extra={"study": study.id})
 
 
-def _finding(image: Image) -> Finding:
-    return Finding(
-        features=image.features or b"", thumbnail=image.thumbnail or b"", reason=image.fault
+def _features(image: Image) -> ImageFeatures:
+    return ImageFeatures(
+        vector=image.features or b"", thumbnail=image.thumbnail or b"", reason=image.fault
     )
 
 
-def _essence(assessment: Assessment) -> object:
+def _report_identity(assessment: Assessment) -> object:
     """While this stays the same, the reports that are out still stand."""
     return assessment.category and (assessment.category, assessment.used, assessment.model_digest)

@@ -3,20 +3,20 @@
 from sqlalchemy import select, text
 
 from densa.grading.terms import ReportFormat
-from densa_node.storage.data_folder import Store
+from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Study
 
 _AT_ONCE = 20
 
 
-def purge(store: Store) -> bool:
+def purge(data: DataFolder) -> bool:
     """True if there may be more to purge."""
-    cutoff = store.ledger.now() - store.settings.retention_days * 86_400
+    cutoff = data.ledger.now() - data.settings.retention_days * 86_400
     due = select(Study).where(Study.settled_at <= cutoff, text("keep = 0")).limit(_AT_ONCE)
-    with store.ledger.reading() as session:
+    with data.ledger.reading() as session:
         if not session.scalar(due):
             return False
-    with store.releasing() as (session, release):
+    with data.releasing() as (session, release):
         for study in session.scalars(due).all():
             release(study.images)
             for image in study.images:
@@ -25,5 +25,5 @@ def purge(store: Store) -> bool:
                 if report.format == ReportFormat.SCORECARD:
                     report.packed = None
             study.settled_at = None
-            store.ledger.note(session, study, "Images purged")
+            data.ledger.note(session, study, "Images purged")
     return True

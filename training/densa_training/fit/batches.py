@@ -17,13 +17,13 @@ MAX_IMAGES_AT_ONCE = 16
 """In 16 bits. A CPU accumulates larger batches from parts of this size, which bounds memory."""
 
 
-class Readings(Dataset[tuple[Tensor, int]]):
+class NetworkInputs(Dataset[tuple[Tensor, int]]):
     """What the network sees at once: a case's views together, or each by itself."""
 
     def __init__(
         self, cases: Sequence[Case], recipe: Recipe, seed: Sequence[int] | None = None
     ) -> None:
-        """With a `seed`, readings are augmented, each always in the same way."""
+        """With a `seed`, inputs are augmented, each always in the same way."""
         self.recipe, self.seed = recipe, seed
         views = recipe.network.views
         self.items: list[tuple[int, tuple[Path, ...], int]] = [

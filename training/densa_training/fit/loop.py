@@ -18,7 +18,7 @@ from densa.frozen import Frozen
 from densa.grading.terms import CATEGORIES
 from densa_training.data.cases import Case
 from densa_training.fit.backbones import pretrained_backbone
-from densa_training.fit.batches import MAX_IMAGES_AT_ONCE, Readings
+from densa_training.fit.batches import MAX_IMAGES_AT_ONCE, NetworkInputs
 from densa_training.fit.checkpoint import Tensors, load_checkpoint, save_checkpoint
 from densa_training.fit.losses import make_criterion, source_shifts
 from densa_training.fit.recipe import Recipe, Schedule
@@ -122,16 +122,16 @@ class Fit:
 
     def train_epoch(self, progress: Callable[[float], None]) -> Epoch:
         schedule, device = self.recipe.schedule, self.machine.device
-        readings = Readings(self.training, self.recipe, [*self.seed, len(self.history)])
-        order = self._reseed().permutation(len(readings))
+        examples = NetworkInputs(self.training, self.recipe, [*self.seed, len(self.history)])
+        order = self._reseed().permutation(len(examples))
         batches = np.array_split(order, math.ceil(len(order) / schedule.batch_size))
         self.network.train()
         total = 0.0
-        for step, (inputs, labels) in enumerate(readings.loader([*map(list, batches)], device)):
+        for step, (inputs, labels) in enumerate(examples.loader([*map(list, batches)], device)):
             done = (len(self.history) + step / len(batches)) / schedule.epochs
             for group in self.optimiser.param_groups:
                 group["lr"] = schedule.learning_rate * group["boost"] * rate_factor(schedule, done)
-            shifts = self.shifts[[readings.items[index][0] for index in batches[step]]]
+            shifts = self.shifts[[examples.items[index][0] for index in batches[step]]]
             total += self._step(*(t.to(device) for t in (inputs, labels, shifts))) * len(labels)
             if schedule.average_weights:
                 self._average(len(self.history) * len(batches) + step)
@@ -168,21 +168,22 @@ class Fit:
             self.result.state_dict().values(), self.network.state_dict().values(), strict=True
         )
         for average, current in pairs:
-            average.lerp_(current, weight) if average.is_floating_point() else average.copy_(
-                current
-            )
+            if average.is_floating_point():
+                average.lerp_(current, weight)
+            else:
+                average.copy_(current)
 
     @torch.no_grad()
     def logits(self, cases: Sequence[Case]) -> NDArray[np.float32]:
-        """One row per case: the mean over its readings, as in serving."""
-        readings, device = Readings(cases, self.recipe), self.machine.device
+        """One row per case: the mean over its inputs, as in serving."""
+        examples, device = NetworkInputs(cases, self.recipe), self.machine.device
         size = MAX_IMAGES_AT_ONCE // self.recipe.network.views
-        indices = range(len(readings))
+        indices = range(len(examples))
         batches = [indices[start : start + size] for start in indices[::size]]
         self.result.eval()
         with self.machine.autocast():
-            rows = [self.result(x.to(device)).cpu() for x, _ in readings.loader(batches, device)]
-        owners = [number for number, *_ in readings.items]
+            rows = [self.result(x.to(device)).cpu() for x, _ in examples.loader(batches, device)]
+        owners = [number for number, *_ in examples.items]
         sums = np.zeros((len(cases), len(CATEGORIES)), np.float32)
         if rows:
             np.add.at(sums, owners, torch.cat(rows).numpy())

@@ -26,8 +26,8 @@ def make_criterion(loss: Loss, training_labels: Tensor) -> Criterion:
             case "weighted-cross-entropy":
                 return surprise * inverse_priors.to(logits.device)[labels]
             case "focal":
-                doubt = (1 - torch.exp(-surprise)).clamp(min=1e-6)
-                return surprise * doubt.pow(loss.gamma)
+                miss = (1 - torch.exp(-surprise)).clamp(min=1e-6)
+                return surprise * miss.pow(loss.gamma)
             case "squared-error":
                 truth = functional.one_hot(labels, len(CATEGORIES))
                 return (logits.softmax(1) - truth).square().sum(1)

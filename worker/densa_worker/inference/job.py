@@ -1,4 +1,4 @@
-"""The job itself: examine images, conclude a study. Every carrier and `densa assess` run this."""
+"""The job itself: examine images, conclude a study. Every worker and `densa assess` run this."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +21,7 @@ from densa.grading.assessment import (
 from densa.grading.selection import choose_views
 from densa.grading.terms import SLOTS, Side, Slot
 from densa.model_card import Preprocessing
-from densa.protocol.work import ExamineJob, Finding, ImageJob, Outcome, StudyImage, StudyJob
+from densa.protocol.work import ExamineJob, ImageFeatures, ImageJob, Outcome, StudyImage, StudyJob
 from densa.reports.build import build_reports
 from densa_worker.imaging.breast import resized
 from densa_worker.imaging.pictures import Picture, read_dicom
@@ -33,16 +33,16 @@ THUMBNAIL_SIZE = 310
 
 def run_job(job: ExamineJob | StudyJob, model: Model, threads: int = 1) -> Outcome:
     if isinstance(job, ExamineJob):
-        return Outcome(findings=examine(job.images, model, threads))
+        return Outcome(features=examine(job.images, model, threads))
     assessment = conclude(job.images, model)
     return Outcome(assessment=assessment, reports=build_reports(assessment, job))
 
 
-def examine(images: Sequence[ImageJob], model: Model, threads: int = 1) -> list[Finding]:
+def examine(images: Sequence[ImageJob], model: Model, threads: int = 1) -> list[ImageFeatures]:
     prepare = partial(_prepare, settings=model.card.preprocessing)
     with ThreadPoolExecutor(threads) as pool:
         prepared = list((pool.map if threads > 1 else map)(prepare, images))
-    findings = [finding for finding, _ in prepared]
+    examined = [found for found, _ in prepared]
     gradable = {
         index: (crop, image.slot)
         for index, (image, (_, crop)) in enumerate(zip(images, prepared, strict=True))
@@ -51,22 +51,20 @@ def examine(images: Sequence[ImageJob], model: Model, threads: int = 1) -> list[
     embedded = model.embed([c for c, _ in gradable.values()], [s for _, s in gradable.values()])
     for index, features in zip(gradable, embedded, strict=True):
         usable = np.isfinite(features).all()
-        change = (
-            {"features": features.tobytes()} if usable else {"reason": "the network overflowed"}
-        )
-        findings[index] = findings[index].model_copy(update=change)
-    return findings
+        change = {"vector": features.tobytes()} if usable else {"reason": "the network overflowed"}
+        examined[index] = examined[index].model_copy(update=change)
+    return examined
 
 
-def _prepare(image: ImageJob, settings: Preprocessing) -> tuple[Finding, Crop | None]:
+def _prepare(image: ImageJob, settings: Preprocessing) -> tuple[ImageFeatures, Crop | None]:
     thumbnail = b""
     try:
         picture = read_dicom(image.path)
         thumbnail = _thumbnail(picture)
         crop = crop_breast(picture, image.slot[1], settings) if image.slot else None
     except UnusableImage as error:
-        return Finding(thumbnail=thumbnail, reason=str(error) if image.slot else None), None
-    return Finding(thumbnail=thumbnail), crop
+        return ImageFeatures(thumbnail=thumbnail, reason=str(error) if image.slot else None), None
+    return ImageFeatures(thumbnail=thumbnail), crop
 
 
 def _thumbnail(picture: Picture) -> bytes:
@@ -78,13 +76,13 @@ def _thumbnail(picture: Picture) -> bytes:
 def conclude(images: Sequence[StudyImage], model: Model) -> Assessment:
     """`images` are one patient's exam."""
     records = sorted(
-        (image.record.left_out(image.finding.reason) for image in images),
+        (image.record.left_out(image.features.reason) for image in images),
         key=lambda record: record.sop_uid,
     )
     selection = choose_views(records)
-    findings = {image.record.sop_uid: image.finding for image in images}
+    examined = {image.record.sop_uid: image.features for image in images}
     features = {
-        slot: np.frombuffer(findings[record.sop_uid].features, np.float32)
+        slot: np.frombuffer(examined[record.sop_uid].vector, np.float32)
         for slot, record in selection.chosen.items()
     }
     breasts, lacking = _grade(features, model)

@@ -1,4 +1,4 @@
-"""The Celery carrier, on the node's side.
+"""The Celery dispatcher, on the node's side.
 
 A message holds no work, only word that there is some. The worker that gets it claims the most
 urgent work from the ledger. So order and batching are exact, Redis never sees a patient, and a
@@ -57,23 +57,23 @@ def celery_app(settings: Settings) -> Celery:
     return app
 
 
-class CeleryCarrier:
+class CeleryDispatcher:
     """Publishes from its own thread, so that a dead Redis never holds up a sender."""
 
     def __init__(self, settings: Settings, source: WorkSource, model: ModelRef) -> None:
         self._app = celery_app(settings)
         self._data_dir = str(settings.data_dir)
-        self._bell = threading.BoundedSemaphore(_MAX_QUEUED)
-        while self._bell.acquire(blocking=False):
+        self._wake_ups = threading.BoundedSemaphore(_MAX_QUEUED)
+        while self._wake_ups.acquire(blocking=False):
             pass
         self._stopping = threading.Event()
         self._problem: str | None = "not connected to the broker yet"
         self.ready: Future[None] = Future()
         threading.Thread(target=self._publish, name="celery", daemon=True).start()
 
-    def ring(self) -> None:
+    def notify(self) -> None:
         with suppress(ValueError):
-            self._bell.release()
+            self._wake_ups.release()
 
     def problem(self) -> str | None:
         return self._problem
@@ -91,19 +91,19 @@ class CeleryCarrier:
                 problem = f"the broker cannot be used: {error}"
                 if problem != self._problem:
                     log.warning("%s", problem)
-                self._settle(problem)
+                self._set_problem(problem)
                 self._stopping.wait(1)
 
     def _publish_on(self, connection: Connection) -> None:
         redis = connection.default_channel.client
-        rung = True  # idle workers learn from a first message where the node is
+        notified = True  # idle workers learn from a first message where the node is
         while not self._stopping.is_set():
-            if redis.llen(QUEUE) < _MAX_QUEUED and rung:
+            if redis.llen(QUEUE) < _MAX_QUEUED and notified:
                 self._app.send_task(TASK, [self._data_dir], connection=connection)
-            self._settle(None)
-            rung = self._bell.acquire(timeout=2)
+            self._set_problem(None)
+            notified = self._wake_ups.acquire(timeout=2)
 
-    def _settle(self, problem: str | None) -> None:
+    def _set_problem(self, problem: str | None) -> None:
         self._problem = problem
         if not self.ready.done():
             self.ready.set_result(None)

@@ -14,7 +14,7 @@ from celery.signals import worker_shutting_down
 from densa.model_card import find_model, model_ref
 from densa.settings import Settings
 from densa_worker.runtime.celery_dispatcher import TASK, celery_app
-from densa_worker.runtime.lease_runner import Crew
+from densa_worker.runtime.lease_runner import LeaseRunner
 from densa_worker.runtime.node_client import NodeClient
 from densa_worker.runtime.pool import Pool
 
@@ -29,15 +29,15 @@ def run_worker(settings: Settings) -> None:
     ):
         pool.warm(model_ref(find_model(None)))  # proves the device before any work is taken
         node = NodeClient(settings, Path(scratch))
-        crew = Crew(pool, node, node.localise)
+        runner = LeaseRunner(pool, node, node.localise)
 
         def work(data_dir: str) -> None:
             if "data_dir" not in settings.model_fields_set:
                 node.data_dir = Path(data_dir)
-            crew.drain()
+            runner.drain()
 
         app.task(name=TASK)(work)
-        worker_shutting_down.connect(lambda **_: crew.stopping.set(), weak=False)
+        worker_shutting_down.connect(lambda **_: runner.stopping.set(), weak=False)
         # A second lease is fetched while a GPU works on the first.
         threads = pool.size + pool.device.startswith("cuda")
         log.info("worker is ready with %d processes on %s", pool.size, pool.device)

@@ -1,4 +1,4 @@
-"""Take leases from a source and run them on a pool. Both carriers work through this."""
+"""Take leases from a source and run them on a pool. Both dispatchers work through this."""
 
 import logging
 import os
@@ -18,7 +18,7 @@ Localise = Callable[[Lease], AbstractContextManager[Lease]]
 """Makes a lease's files readable on this machine for as long as it is worked on."""
 
 
-class Crew:
+class LeaseRunner:
     def __init__(self, pool: Pool, source: WorkSource, localise: Localise = nullcontext) -> None:
         self.pool, self.source, self.localise = pool, source, localise
         self.stopping = threading.Event()

@@ -1,4 +1,4 @@
-"""The default carrier: a pool of processes beside the node."""
+"""The default dispatcher: a pool of processes beside the node."""
 
 import logging
 import threading
@@ -7,30 +7,32 @@ from contextlib import suppress
 
 from densa.protocol.work import ModelRef, WorkSource
 from densa.settings import Settings
-from densa_worker.runtime.lease_runner import Crew
+from densa_worker.runtime.lease_runner import LeaseRunner
 from densa_worker.runtime.pool import CannotWork, Pool
 
 log = logging.getLogger(__name__)
 
 
-class LocalCarrier:
+class LocalDispatcher:
     def __init__(self, settings: Settings, source: WorkSource, model: ModelRef) -> None:
         self._pool = Pool(settings.device, settings.workers, settings.job_seconds)
-        self._crew = Crew(self._pool, source)
-        self._bell = threading.BoundedSemaphore(self._pool.size)
-        self._threads = [threading.Thread(target=self._answer) for _ in range(self._pool.size)]
+        self._runner = LeaseRunner(self._pool, source)
+        self._wake_ups = threading.BoundedSemaphore(self._pool.size)
+        self._threads = [
+            threading.Thread(target=self._work_when_woken) for _ in range(self._pool.size)
+        ]
         self.ready: Future[None] = Future()
         threading.Thread(target=self._start, args=[model], daemon=True).start()
 
-    def ring(self) -> None:
-        with suppress(ValueError):  # every thread has a ring waiting already
-            self._bell.release()
+    def notify(self) -> None:
+        with suppress(ValueError):  # every thread has a wake-up waiting already
+            self._wake_ups.release()
 
     def problem(self) -> str | None:
-        return self._crew.problem
+        return self._runner.problem
 
     def close(self) -> None:
-        self._crew.stopping.set()
+        self._runner.stopping.set()
         for thread in self._threads:
             if thread.is_alive():
                 thread.join()
@@ -52,7 +54,7 @@ class LocalCarrier:
             thread.start()
         self.ready.set_result(None)
 
-    def _answer(self) -> None:
-        while not self._crew.stopping.is_set():
-            if self._bell.acquire(timeout=0.25):
-                self._crew.drain()
+    def _work_when_woken(self) -> None:
+        while not self._runner.stopping.is_set():
+            if self._wake_ups.acquire(timeout=0.25):
+                self._runner.drain()

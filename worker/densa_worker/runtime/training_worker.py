@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 
 from densa.errors import DensaError
-from densa.protocol.retraining import ORDER_FILE, RESULT_FILES, Order, Status, supervise
+from densa.protocol.retraining import RESULT_FILES, SPEC_FILE, JobSpec, Status, supervise
 from densa.settings import Settings
 from densa_worker.runtime.node_client import NodeClient
 
@@ -29,14 +29,14 @@ def run_training_worker(settings: Settings) -> None:
     while not stopping.is_set():
         try:
             if content := node.request("POST", "training/claim", idle).content:
-                _run(Order.model_validate_json(content), node, idle, stopping)
+                _run(JobSpec.model_validate_json(content), node, idle, stopping)
         except (DensaError, OSError) as error:
             log.warning("%s", error)
         stopping.wait(2)
 
 
-def _run(order: Order, node: NodeClient, idle: Status, stopping: threading.Event) -> None:
-    folder, route, settings = node.scratch / order.name, f"training/{order.id}", node.settings
+def _run(spec: JobSpec, node: NodeClient, idle: Status, stopping: threading.Event) -> None:
+    folder, route, settings = node.scratch / spec.name, f"training/{spec.id}", node.settings
 
     def tell(status: Status) -> bool:
         return not stopping.is_set() and bool(node.request("PUT", route, status).json())
@@ -47,8 +47,8 @@ def _run(order: Order, node: NodeClient, idle: Status, stopping: threading.Event
         except DensaError:  # training goes on while the node restarts
             return True
 
-    log.info("running job %d", order.id)
-    for name in order.files:
+    log.info("running job %d", spec.id)
+    for name in spec.files:
         target = folder / name
         if not target.resolve().is_relative_to(folder.resolve()):
             raise DensaError("the node named a file outside the job's folder")
@@ -56,12 +56,12 @@ def _run(order: Order, node: NodeClient, idle: Status, stopping: threading.Event
             target.parent.mkdir(parents=True, exist_ok=True)
             node.download(f"{route}/inputs/{name}", target)
     local = {
-        "folders": {n: settings.training_data.get(n, path) for n, path in order.folders.items()},
+        "folders": {n: settings.training_data.get(n, path) for n, path in spec.folders.items()},
         "backbone_dir": settings.backbone_dir,
         "device": settings.device,
     }
     folder.mkdir(exist_ok=True)
-    (folder / ORDER_FILE).write_text(order.model_copy(update=local).model_dump_json())
+    (folder / SPEC_FILE).write_text(spec.model_copy(update=local).model_dump_json())
     ending = supervise(folder, idle.worker, carry_on)
     if stopping.is_set():
         return

@@ -90,7 +90,7 @@ def log_out(request: Request) -> None:
 
 @router.get("/")
 def studies_page(request: Request, wanted: Wanted, node: TheNode) -> Response:
-    rows = studies.search(node.store, wanted.model_copy(update={"limit": wanted.limit + 1}))
+    rows = studies.search(node.data, wanted.model_copy(update={"limit": wanted.limit + 1}))
     return render(
         request,
         "studies",
@@ -106,18 +106,18 @@ def studies_page(request: Request, wanted: Wanted, node: TheNode) -> Response:
 
 @router.get("/studies/{study_id}")
 def study_page(request: Request, study_id: Id, node: TheNode, actor: Actor) -> Response:
-    return render(request, "study", study=studies.view(node.store, study_id, actor))
+    return render(request, "study", study=studies.view(node.data, study_id, actor))
 
 
 @router.get("/overview")
 def overview_page(request: Request, node: TheNode) -> Response:
-    mix = overview.category_mix(node.store)
+    mix = overview.category_mix(node.data)
     return render(request, "overview", now=overview.overview(node), mix=mix)
 
 
 @router.get("/labels")
 def labels_page(request: Request, node: TheNode) -> Response:
-    return render(request, "labels", agreement=labels.agreement(node.store))
+    return render(request, "labels", agreement=labels.agreement(node.data))
 
 
 @router.get("/retraining")
@@ -128,7 +128,7 @@ def retraining_page(request: Request, node: TheNode) -> Response:
         jobs=node.training.describe(),
         recipes=bundled_recipes(),
         folders=node.settings.training_data,
-        trainable=labels.agreement(node.store)["trainable"],
+        trainable=labels.agreement(node.data)["trainable"],
     )
 
 
@@ -143,4 +143,4 @@ def models_page(request: Request, node: TheNode) -> Response:
 
 @router.get("/audit")
 def audit_page(request: Request, node: TheNode, before: OptionalId = None) -> Response:
-    return render(request, "audit", entries=audit_trail(node.store.ledger, before))
+    return render(request, "audit", entries=audit_trail(node.data.ledger, before))

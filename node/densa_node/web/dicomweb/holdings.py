@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
 from densa.grading.terms import ReportFormat
-from densa_node.storage.data_folder import Store
+from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import NotFound
 from densa_node.storage.rows import Image, ReportRow, Study
 
@@ -37,10 +37,10 @@ class Instance:
     source: str | int
     """An image's name in the spool, or a report's row."""
 
-    def open(self, store: Store) -> BinaryIO:
+    def open(self, data: DataFolder) -> BinaryIO:
         if isinstance(self.source, str):
-            return store.spool.path(self.source).open("rb")
-        with store.ledger.reading() as session:
+            return data.spool.path(self.source).open("rb")
+        with data.ledger.reading() as session:
             if packed := session.scalar(select(ReportRow.packed).filter_by(id=self.source)):
                 return BytesIO(zlib.decompress(packed))
         raise NotFound("the report has just been removed")

@@ -66,7 +66,7 @@ MATCHING_KEYS = {
 def search(request: Request, node: TheNode) -> Response:
     depth = _LEVELS.index(request.url.path.rpartition("/")[2]) + 1
     keys, ignored, offset, limit = _parse(request, depth)
-    with node.store.ledger.reading() as session:
+    with node.data.ledger.reading() as session:
         matches = (
             result
             for result in _candidates(request, session, depth, keys)
@@ -74,7 +74,8 @@ def search(request: Request, node: TheNode) -> Response:
         )
         page = list(islice(matches, offset, offset + limit + 1))
     warnings = [f"these keys are not matched on: {', '.join(ignored)}"] if ignored else []
-    warnings += ["There are additional results that can be requested"] * (len(page) > limit)
+    if len(page) > limit:
+        warnings.append("There are additional results that can be requested")
     headers = {"Warning": ", ".join(f'299 densa "{text}"' for text in warnings)} if warnings else {}
     if not page[:limit]:
         return Response(status_code=204, headers=headers)

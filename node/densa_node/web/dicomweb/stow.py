@@ -20,7 +20,7 @@ async def store(request: Request, node: TheNode) -> Response:
     inner = str(kind.get_param("type", "application/dicom")).lower()
     if (kind.get_content_type(), inner) != ("multipart/related", "application/dicom"):
         raise HTTPException(415, 'only multipart/related; type="application/dicom" is taken')
-    if not node.store.spool.has_room():
+    if not node.data.spool.has_room():
         raise HTTPException(503, "the node's disk is nearly full", {"Retry-After": "60"})
 
     def check(record: ImageRecord) -> None:

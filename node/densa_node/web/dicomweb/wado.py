@@ -31,7 +31,7 @@ _INSTANCE = _SERIES + "/instances/{sop_uid}"
 
 
 def _selected(request: Request, node: Node, actor: str) -> list[Instance]:
-    path, ledger = request.path_params, node.store.ledger
+    path, ledger = request.path_params, node.data.ledger
     with ledger.reading() as session:
         ids = session.scalars(
             select(Study.id).where(holding("study_uid", [path["study_uid"]]))
@@ -54,7 +54,7 @@ def metadata(request: Request, node: TheNode, actor: Actor) -> Response:
         raise HTTPException(406, "metadata is served as application/dicom+json")
     documents = []
     for instance in _selected(request, node, actor):
-        with instance.open(node.store) as file:
+        with instance.open(node.data) as file:
             documents.append(header_of(file).to_json_dict(suppress_invalid_tags=True))
     return DicomJson(documents)
 
@@ -74,7 +74,7 @@ def retrieve(request: Request, node: TheNode, actor: Actor) -> Response:
     acceptable = re.findall(r"transfer-syntax=([\d.]+|\*)", accept) or ["*"]
     instances, boundary = _selected(request, node, actor), secrets.token_hex(16)
     for instance in instances:
-        with instance.open(node.store) as file:
+        with instance.open(node.data) as file:
             stored, size = transfer_syntax_of(file), file.seek(0, 2)
         if stored in _NOT_FOR_THE_WEB and size > MAX_TRANSCODED:
             raise HTTPException(406, "an instance is too large to convert to explicit VR")
@@ -90,7 +90,7 @@ def _served(stored: UID) -> UID:
 
 def _body(node: Node, instances: Sequence[Instance], boundary: str) -> Iterator[bytes]:
     for instance in instances:
-        with instance.open(node.store) as file:
+        with instance.open(node.data) as file:
             stored = transfer_syntax_of(file)
             file.seek(0)
             kind = f"application/dicom; transfer-syntax={_served(stored)}"
