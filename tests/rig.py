@@ -28,7 +28,7 @@ class Rig:
         self.data = DataFolder(self.settings, lambda: self.now)
         self.data.recover()
         self.models = Models(self.data)
-        self.intake, self.queue = Intake(self.data), WorkQueue(self.data, self.models)
+        self.intake, self.queue = Intake(self.data), WorkQueue(self.data, self.models.active)
         self.queue.resume()
         self.delivery_workers = [
             DeliveryWorker(self.data, d) for d in self.settings.all_destinations

@@ -9,6 +9,7 @@ from typer.main import get_command
 
 from densa import cli
 from densa.dicom.eligibility import PRESENTATION_CLASSES
+from densa.dicom.syntaxes import LOSSLESS, LOSSY
 from densa.grading.terms import ReportFormat
 from densa.reports.wording import COMPOSITIONS
 from densa.settings import Destination, Settings, Tls
@@ -38,7 +39,7 @@ def blocks(language):
 
 def test_the_conformance_statement_lists_what_is_accepted():
     assert table("Classes that are assessed") == [[c.name, c] for c in sorted(PRESENTATION_CLASSES)]
-    syntaxes = *listener.LOSSLESS, *listener.LOSSY
+    syntaxes = *LOSSLESS, *LOSSY
     assert table("Transfer syntaxes that are decoded") == [[s.name, s] for s in syntaxes]
     assert set(syntaxes) <= DECODED and "1.2.840.10008.1.20.1" not in listener.SOP_CLASSES
     statuses = [int(row[0], 16) for row in table("C-STORE statuses")]

@@ -13,9 +13,10 @@ from functools import partial
 from densa import __version__
 from densa.contact import TOKEN_FILE, local_url, publish_contact
 from densa.errors import DensaError
-from densa.logs import describe_fault
 from densa.protocol.work import Dispatcher, load_dispatcher
 from densa.settings import Settings
+from densa_node.admin.accounts import Accounts
+from densa_node.admin.overview import Monitor
 from densa_node.dimse.listener import DimseServer
 from densa_node.retraining.jobs import TrainingJobs
 from densa_node.retraining.models import Models
@@ -23,43 +24,12 @@ from densa_node.storage.data_folder import DataFolder
 from densa_node.workflow.intake import Intake
 from densa_node.workflow.outbox import DeliveryWorker
 from densa_node.workflow.queue import WorkQueue
+from densa_node.workflow.repeating import RepeatingThread
 from densa_node.workflow.retention import purge
 
 log = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 20
-
-
-class _Chore(threading.Thread):
-    """Repeats a step for as long as it finds something to do, then rests until woken."""
-
-    def __init__(self, name: str, step: Callable[[], object], rest: float) -> None:
-        super().__init__(name=name, daemon=True)
-        self._step, self._rest = step, rest
-        self._woken, self._stopping = threading.Event(), False
-        self.start()
-
-    def wake(self) -> None:
-        self._woken.set()
-
-    def stop(self) -> None:
-        self._stopping = True
-        self.wake()
-        self.join(DRAIN_SECONDS)
-
-    def run(self) -> None:
-        while True:
-            self._woken.clear()
-            last = self._stopping  # one more step sends the report that was just finished
-            try:
-                busy = self._step()
-            except Exception as error:  # a full disk, most likely; the ledger has lost nothing
-                log.error("%s: %s", self.name, describe_fault(error))
-                busy = False
-            if last:
-                return
-            if not busy:
-                self._woken.wait(self._rest)
 
 
 class Node:
@@ -68,7 +38,7 @@ class Node:
         self.data = DataFolder(settings)
         self.models = Models(self.data)
         self.intake = Intake(self.data)
-        self.queue = WorkQueue(self.data, self.models)
+        self.queue = WorkQueue(self.data, self.models.active)
         self.training = TrainingJobs(self.data, self.models)
         self.delivery_workers = {
             d.name: DeliveryWorker(self.data, d) for d in settings.all_destinations
@@ -89,9 +59,9 @@ class Node:
         """Parts stop in the opposite order: the edges, then the work, then delivery."""
         settings, data = self.settings, self.data
 
-        def chore(name: str, step: Callable[[], object], rest: float) -> _Chore:
-            thread = _Chore(name, step, rest)
-            stack.callback(thread.stop)
+        def repeat(name: str, step: Callable[[], object], rest: float) -> RepeatingThread:
+            thread = RepeatingThread(name, step, rest)
+            stack.callback(thread.stop, DRAIN_SECONDS)
             return thread
 
         stack.callback(data.ledger.close)
@@ -104,7 +74,7 @@ class Node:
         data.recover()
         self.queue.resume()
         delivery_workers = [
-            chore(name, c.deliver_next, 0.5) for name, c in self.delivery_workers.items()
+            repeat(name, c.deliver_next, 0.5) for name, c in self.delivery_workers.items()
         ]
 
         def wake_delivery() -> None:
@@ -122,13 +92,30 @@ class Node:
         stack.callback(self.dispatcher.close)
         data.on_work, data.on_delivery = self.dispatcher.notify, wake_delivery
         stack.callback(DimseServer(self.intake).close, DRAIN_SECONDS)
-        chore("timers", self._tick, 0.25)
-        chore("retention", partial(purge, data), 2)
-        chore("retraining", self.training.run_next, 1)
+        repeat("timers", self._tick, 0.25)
+        repeat("retention", partial(purge, data), 2)
+        repeat("retraining", self.training.run_next, 1)
         stack.callback(self.training.stopping.set)
-        from densa_node.web.server import WebServer  # slow to import, and senders need not wait
+        self._start_web(stack)
 
-        stack.callback(WebServer(self).close)
+    def _start_web(self, stack: ExitStack) -> None:
+        # These are slow to import, and senders need not wait for that.
+        from densa_node.web.server import WebServer
+        from densa_node.web.services import Services
+
+        services = Services(
+            settings=self.settings,
+            token=self.token,
+            data=self.data,
+            accounts=Accounts(self.data.ledger),
+            intake=self.intake,
+            queue=self.queue,
+            delivery_workers=self.delivery_workers,
+            models=self.models,
+            training=self.training,
+            monitor=Monitor(self.data, self.queue, self.dispatcher, self.models),
+        )
+        stack.callback(WebServer(services, DRAIN_SECONDS).close)
 
     def _tick(self) -> None:
         self.queue.expire()
@@ -137,7 +124,7 @@ class Node:
             self.dispatcher.notify()
 
 
-def serve(settings: Settings) -> None:
+def run_node(settings: Settings) -> None:
     """Run until SIGTERM or SIGINT."""
     os.umask(0o077)
     stopping = threading.Event()

@@ -1,4 +1,4 @@
-"""The radiologists' own categories: recording them, agreement with the model, export to train."""
+"""The radiologists' own categories: recording them, and their agreement with the model."""
 
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -7,10 +7,8 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from densa.errors import DensaError
-from densa.grading.selection import choose_views
 from densa.grading.terms import CATEGORIES, Category
-from densa.tables import csv_lines, parse_density, read_density_table
+from densa.tables import parse_density, read_density_table
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import get_study
 from densa_node.storage.rows import Image, Study
@@ -97,22 +95,3 @@ def agreement(data: DataFolder) -> dict[str, Any]:
         "dense_accuracy": same_side / total if total else None,
         "kappa_linear": 1 - distance * total / by_chance if by_chance else None,
     }
-
-
-def export_labelled(data: DataFolder, folder: Path) -> None:
-    """A manifest of the labelled studies' chosen views, beside links to their files."""
-    folder.mkdir(parents=True)
-    rows: list[list[object]] = []
-    with data.ledger.reading() as session:
-        for study in session.scalars(select(Study).where(Study.label.is_not(None))):
-            files = {image.sop_uid: image.file for image in study.images}
-            chosen = choose_views([image.record for image in study.images]).chosen
-            for (side, view), record in chosen.items():
-                if name := files[record.sop_uid]:
-                    (folder / name).hardlink_to(data.spool.path(name))
-                    patient = study.patient_id or f"study-{study.id}"
-                    rows.append([name, patient, side, view, study.label, study.id])
-    if not rows:
-        raise DensaError("no labelled study still has its images; label some, and keep them")
-    heading = ["path", "patient_id", "laterality", "view", "density", "exam"]
-    (folder / "labels.csv").write_text("".join(csv_lines([heading, *rows])), "utf-8")

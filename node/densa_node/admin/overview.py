@@ -3,70 +3,82 @@
 import shutil
 import statistics
 from collections import defaultdict
+from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import func, select, text
 
 from densa.grading.terms import CATEGORIES, Category
+from densa.protocol.work import Dispatcher
+from densa_node.retraining.models import Models
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Delivery, Image, State, Study
-
-if TYPE_CHECKING:
-    from densa_node.app import Node
+from densa_node.workflow.queue import WorkQueue
 
 _RECENT = 200
 
 
-def problems(node: "Node") -> list[str]:
-    """What keeps studies from being assessed. A PACS that is down does not."""
-    found = [node.dispatcher.problem()]
-    if not node.data.spool.has_room():
-        found.append("the disk is below its reserve, so images are refused")
-    if not node.queue.workers() and node.dispatcher.ready.done():
-        found.append("no worker is running")
-    return [problem for problem in found if problem]
+@dataclass(frozen=True)
+class Monitor:
+    data: DataFolder
+    queue: WorkQueue
+    dispatcher: Dispatcher
+    models: Models
 
+    def health(self) -> str:
+        if self.problems():
+            return "degraded"
+        return "ok" if self.dispatcher.ready.done() else "starting"
 
-def overview(node: "Node") -> dict[str, Any]:
-    data, now = node.data, node.data.ledger.now()
-    with data.ledger.reading() as session:
-        states = dict(
-            session.execute(select(Study.state, func.count()).group_by(Study.state)).all()
-        )
-        waiting = select(Study.id, Study.received_at).filter_by(state=State.WAITING)
-        oldest = session.execute(waiting.order_by(Study.id).limit(1)).first()
-        pending = session.scalar(select(func.count(Image.id)).where(text("pending = 1")))
-        recent = select(Study.seconds_to_result).order_by(Study.id.desc()).limit(_RECENT)
-        seconds = [value for value in session.scalars(recent) if value is not None]
-        owed = select(Delivery.destination, func.count(), func.max(Delivery.error))
-        owed = owed.where(Delivery.due_at.is_not(None)).group_by(Delivery.destination)
-        undelivered = {name: (count, error) for name, count, error in session.execute(owed)}
-        model = node.models.active(session)
-    disk = shutil.disk_usage(data.spool.folder)
-    places = {place.name: place for place in data.settings.all_destinations}
-    return {
-        "problems": problems(node),
-        "model": model.name,
-        "states": {state: states.get(state, 0) for state in State},
-        "queued_images": pending,
-        "oldest_waiting": oldest and {"id": oldest.id, "seconds": now - oldest.received_at},
-        "workers": [
-            {"name": w.name, "device": w.device, "slots": w.slots, "busy": len(w.leases)}
-            for w in node.queue.workers()
-        ],
-        "destinations": [
-            {
-                "name": name,
-                "address": places[name].address if name in places else None,
-                "undelivered": undelivered.get(name, (0, None))[0],
-                "last_error": undelivered.get(name, (0, None))[1],
-            }
-            for name in {**places, **undelivered}
-        ],
-        "disk": {"free": disk.free, "total": disk.total, "reserve": data.spool.reserve},
-        "median_seconds_to_result": statistics.median(seconds) if seconds else None,
-    }
+    def problems(self) -> list[str]:
+        """What keeps studies from being assessed. A PACS that is down does not."""
+        found = [self.dispatcher.problem()]
+        if not self.data.spool.has_room():
+            found.append("the disk is below its reserve, so images are refused")
+        if not self.queue.workers() and self.dispatcher.ready.done():
+            found.append("no worker is running")
+        return [problem for problem in found if problem]
+
+    def overview(self) -> dict[str, Any]:
+        data, now = self.data, self.data.ledger.now()
+        with data.ledger.reading() as session:
+            states = dict(
+                session.execute(select(Study.state, func.count()).group_by(Study.state)).all()
+            )
+            waiting = select(Study.id, Study.received_at).filter_by(state=State.WAITING)
+            oldest = session.execute(waiting.order_by(Study.id).limit(1)).first()
+            pending = session.scalar(select(func.count(Image.id)).where(text("pending = 1")))
+            recent = select(Study.seconds_to_result).order_by(Study.id.desc()).limit(_RECENT)
+            seconds = [value for value in session.scalars(recent) if value is not None]
+            owed = select(Delivery.destination, func.count(), func.max(Delivery.error))
+            owed = owed.where(Delivery.due_at.is_not(None)).group_by(Delivery.destination)
+            undelivered = {name: (count, error) for name, count, error in session.execute(owed)}
+            model = self.models.active(session)
+        disk = shutil.disk_usage(data.spool.folder)
+        places = {place.name: place for place in data.settings.all_destinations}
+        return {
+            "problems": self.problems(),
+            "model": model.name,
+            "states": {state: states.get(state, 0) for state in State},
+            "queued_images": pending,
+            "oldest_waiting": oldest and {"id": oldest.id, "seconds": now - oldest.received_at},
+            "workers": [
+                {"name": w.name, "device": w.device, "slots": w.slots, "busy": len(w.leases)}
+                for w in self.queue.workers()
+            ],
+            "destinations": [
+                {
+                    "name": name,
+                    "address": places[name].address if name in places else None,
+                    "undelivered": undelivered.get(name, (0, None))[0],
+                    "last_error": undelivered.get(name, (0, None))[1],
+                }
+                for name in {**places, **undelivered}
+            ],
+            "disk": {"free": disk.free, "total": disk.total, "reserve": data.spool.reserve},
+            "median_seconds_to_result": statistics.median(seconds) if seconds else None,
+        }
 
 
 def category_mix(data: DataFolder) -> dict[str, dict[str, list[int]]]:

@@ -1,4 +1,4 @@
-"""The commands that run a node or talk to its peers."""
+"""The commands that talk to the node's peers."""
 
 from datetime import datetime
 from pathlib import Path
@@ -9,51 +9,6 @@ import typer
 from densa.cli import BrokerOption, ConfigOption, DataDirOption, ModelOption
 
 app = typer.Typer()
-
-
-@app.command()
-def serve(
-    config: ConfigOption = None,
-    data_dir: DataDirOption = None,
-    dicom_port: Annotated[int | None, typer.Option(show_default="11112")] = None,
-    http_port: Annotated[int | None, typer.Option(show_default="8080")] = None,
-    send_to: Annotated[
-        list[str] | None,
-        typer.Option(metavar="AET@HOST:PORT", help="Where reports go. May be repeated."),
-    ] = None,
-    model: ModelOption = None,
-    broker: BrokerOption = None,
-    quiet_seconds: Annotated[
-        float | None, typer.Option(help="How long an incomplete study waits.", show_default="30")
-    ] = None,
-) -> None:
-    """Receive mammograms and send back density reports."""
-    from densa.logs import start_logging
-    from densa.settings import load_settings
-    from densa_node import app as node
-
-    settings = load_settings(
-        config,
-        data_dir=data_dir,
-        dicom_port=dicom_port,
-        http_port=http_port,
-        send_to=send_to,
-        model=model,
-        broker=broker,
-        quiet_seconds=quiet_seconds,
-    )
-    start_logging(settings.log_format)
-    node.serve(settings)
-
-
-@app.command()
-def demo(
-    keep: Annotated[bool, typer.Option("--keep", help="Leave the console open.")] = False,
-) -> None:
-    """Send a synthetic exam through a node, and show its report."""
-    from densa_node.demo.run import run_demo
-
-    run_demo(keep)
 
 
 @app.command()

@@ -17,35 +17,18 @@ from pynetdicom import AE, AllStoragePresentationContexts, _config, build_contex
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
+from densa.dicom.syntaxes import LOSSLESS, LOSSY
 from densa.errors import DensaError
 from densa.logs import describe_fault
 from densa_node.dimse.streaming import MAX_PDU, PduReader, SpoolingProvider
 from densa_node.remote import tls
 from densa_node.storage.spool import CANNOT_UNDERSTAND, Incoming, Refused
-from densa_node.workflow.intake import Intake, Transfer
+from densa_node.workflow.intake import IDLE_SECONDS, Intake, Transfer
 
 log = logging.getLogger(__name__)
 
 SOP_CLASSES = {Verification, *(cx.abstract_syntax for cx in AllStoragePresentationContexts)}
-LOSSLESS = (
-    *uid.UncompressedTransferSyntaxes,
-    uid.RLELossless,
-    uid.JPEGLosslessSV1,
-    uid.JPEGLossless,
-    uid.JPEGLSLossless,
-    uid.JPEG2000Lossless,
-    uid.HTJ2KLossless,
-    uid.HTJ2KLosslessRPCL,
-)
-LOSSY = (
-    uid.JPEG2000,
-    uid.HTJ2K,
-    uid.JPEGLSNearLossless,
-    uid.JPEGExtended12Bit,
-    uid.JPEGBaseline8Bit,
-)
 GREETING_SECONDS = 10
-IDLE_SECONDS = 120
 _ASSOCIATE_RQ = b"\x01"
 
 

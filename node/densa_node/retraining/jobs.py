@@ -25,8 +25,8 @@ from densa.protocol.retraining import (
     Status,
     supervise,
 )
-from densa_node.admin.labels import export_labelled
 from densa_node.retraining.models import Models
+from densa_node.retraining.site_data import export_labelled
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import NotFound
 from densa_node.storage.rows import TrainingJob

@@ -19,8 +19,9 @@ from densa_node.admin import labels, overview, studies
 from densa_node.admin.accounts import audit_trail
 from densa_node.remote.sending import echo
 from densa_node.storage.ledger import NotFound
-from densa_node.web.auth import Actor, TheNode
+from densa_node.web.auth import Actor
 from densa_node.web.multipart import receive_parts
+from densa_node.web.services import TheNode
 
 router = APIRouter()
 
@@ -37,7 +38,7 @@ def _download(name: str) -> dict[str, str]:
 @router.get("/overview")
 def get_overview(node: TheNode) -> Json:
     """Queue, workers, destinations, disk, latency, and the a-d mix per scanner and month."""
-    return overview.overview(node) | {"mix": overview.category_mix(node.data)}
+    return node.monitor.overview() | {"mix": overview.category_mix(node.data)}
 
 
 @router.post("/echo")

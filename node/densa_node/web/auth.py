@@ -12,8 +12,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from densa_node.admin.accounts import Accounts
-from densa_node.app import Node
+from densa_node.web.services import Services
 
 COOKIE = "densa_login"
 API_ACTOR = "(api)"
@@ -37,22 +36,16 @@ _HEADERS = {
 }
 
 
-async def _node(request: Request) -> Node:
-    node: Node = request.app.state.node
-    return node
-
-
 async def _actor(request: Request) -> str:
     return str(request.state.actor)
 
 
-TheNode = Annotated[Node, Depends(_node)]
 Actor = Annotated[str, Depends(_actor)]
 
 
 class Auth:
-    def __init__(self, app: ASGIApp, node: Node, accounts: Accounts) -> None:
-        self.app, self.node, self.accounts = app, node, accounts
+    def __init__(self, app: ASGIApp, node: Services) -> None:
+        self.app, self.node = app, node
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, path = Request(scope), scope["path"]
@@ -87,7 +80,7 @@ class Auth:
             request.state.actor, request.state.csrf_token = API_ACTOR, ""
             return None
         cookie = None if path.startswith(_TOKEN_ONLY) else request.cookies.get(COOKIE)
-        if cookie and (login := await run_in_threadpool(self.accounts.login, cookie)):
+        if cookie and (login := await run_in_threadpool(self.node.accounts.login, cookie)):
             sent = request.headers.get("x-csrf-token", "")
             if request.method not in ("GET", "HEAD") and not _same(sent, login.csrf_token):
                 return JSONResponse({"detail": "the CSRF token is missing or wrong"}, 403)

@@ -8,9 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from densa_node.admin.overview import overview, problems
-from densa_node.app import Node
-from densa_node.web.auth import TheNode
+from densa_node.web.services import Services, TheNode
 
 router = APIRouter()
 
@@ -18,7 +16,7 @@ router = APIRouter()
 @router.get("/healthz")
 def health(node: TheNode) -> Response:
     """200 while images can be stored, and 503 when not. `status` also covers assessing them."""
-    status = "degraded" if problems(node) else "ok" if node.dispatcher.ready.done() else "starting"
+    status = node.monitor.health()
     return JSONResponse({"status": status}, 200 if node.data.spool.has_room() else 503)
 
 
@@ -29,11 +27,11 @@ def metrics(node: TheNode) -> Response:
 
 
 class _Figures(Collector):
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Services) -> None:
         self.node = node
 
     def collect(self) -> Iterator[Metric]:
-        now = overview(self.node)
+        now = self.node.monitor.overview()
         oldest = now["oldest_waiting"]["seconds"] if now["oldest_waiting"] else 0
         for name, meaning, value in (
             ("problems", "Faults that keep studies from being assessed.", len(now["problems"])),

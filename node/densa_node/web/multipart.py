@@ -13,9 +13,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
 from densa.dicom.record import ImageRecord
-from densa_node.dimse.listener import IDLE_SECONDS
 from densa_node.storage.spool import CANNOT_UNDERSTAND, PREAMBLE, Incoming, Refused
-from densa_node.workflow.intake import Transfer
+from densa_node.workflow.intake import IDLE_SECONDS, Transfer
 
 MAX_PARTS = 10_000
 _HAND_OVER = 2**20

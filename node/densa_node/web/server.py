@@ -12,17 +12,16 @@ from fastapi.staticfiles import StaticFiles
 
 from densa import __version__
 from densa.errors import DensaError
-from densa_node.admin.accounts import Accounts
-from densa_node.app import DRAIN_SECONDS, Node
 from densa_node.remote import tls
 from densa_node.storage.ledger import NotFound
 from densa_node.web import api, monitoring, work_api
 from densa_node.web.auth import Auth
 from densa_node.web.console import pages
 from densa_node.web.dicomweb import qido, stow, wado
+from densa_node.web.services import Services
 
 
-def create_app(node: Node) -> FastAPI:
+def create_app(node: Services) -> FastAPI:
     # FastAPI's documentation pages load scripts from a CDN; the schema itself stays.
     app = FastAPI(
         title="Densa",
@@ -31,9 +30,9 @@ def create_app(node: Node) -> FastAPI:
         docs_url=None,
         redoc_url=None,
     )
-    app.state.node, app.state.accounts = node, Accounts(node.data.ledger)
+    app.state.services = node
     app.state.transfers = asyncio.Semaphore(node.settings.max_associations)
-    app.add_middleware(Auth, node=node, accounts=app.state.accounts)
+    app.add_middleware(Auth, node=node)
     app.include_router(api.router, prefix="/api")
     app.include_router(work_api.router, prefix="/api/work", include_in_schema=False)
     for part in (stow, qido, wado):
@@ -57,7 +56,7 @@ def _refusal(request: Request, error: Exception) -> Response:
 
 
 class WebServer:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Services, drain_seconds: int) -> None:
         settings = node.settings
         host, port = settings.http_host, settings.http_port
         try:
@@ -73,7 +72,7 @@ class WebServer:
             server_header=False,
             lifespan="off",
             ws="none",
-            timeout_graceful_shutdown=DRAIN_SECONDS,
+            timeout_graceful_shutdown=drain_seconds,
         )
         config.load()
         if settings.tls.http:  # here the token and the login stand in for a client certificate

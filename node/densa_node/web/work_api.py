@@ -11,7 +11,7 @@ from densa.model_card import CARD_FILE, WEIGHTS_FILE
 from densa.protocol.retraining import RESULT_FILES, Status
 from densa.protocol.work import Outcome, Worker
 from densa_node.storage.ledger import NotFound
-from densa_node.web.auth import TheNode
+from densa_node.web.services import TheNode
 
 router = APIRouter()
 

@@ -20,6 +20,9 @@ from densa_node.workflow.transitions import examine_again, reopen
 
 log = logging.getLogger(__name__)
 
+IDLE_SECONDS = 120
+"""A transfer that is silent for this long is closed."""
+
 
 class Intake:
     def __init__(self, data: DataFolder) -> None:

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from sqlalchemy import ColumnElement, delete, exists, select, text, update
 from sqlalchemy.orm import Session, undefer_group
@@ -21,7 +21,6 @@ from densa.protocol.work import (
     StudyJob,
     Worker,
 )
-from densa_node.retraining.models import Models
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Image, LeaseRow, ReportRow, State, Study
 from densa_node.workflow import transitions
@@ -40,9 +39,9 @@ def _is_ready(now: float) -> ColumnElement[bool]:
 
 
 class WorkQueue:
-    def __init__(self, data: DataFolder, models: Models) -> None:
+    def __init__(self, data: DataFolder, active_model: Callable[[Session], ModelRef]) -> None:
         self.data, self.ledger, self.settings = data, data.ledger, data.settings
-        self.models = models
+        self._active_model = active_model
         self._workers: dict[str, tuple[Worker, float]] = {}
 
     def workers(self) -> list[Worker]:
@@ -61,7 +60,7 @@ class WorkQueue:
     def claim(self, worker: Worker) -> Lease | None:
         self._workers[worker.name] = worker, self.ledger.now()
         with self.ledger.writing(durable=False) as session:
-            model = self.models.active(session)
+            model = self._active_model(session)
             ready = (
                 select(Study).where(_is_ready(self.ledger.now())).order_by(Study.age, Study.due_at)
             )

@@ -15,7 +15,8 @@ from densa_node.admin import labels, overview, studies
 from densa_node.admin.accounts import LOGIN_SECONDS, LoginRefused, TooManyAttempts, audit_trail
 from densa_node.storage.rows import State
 from densa_node.web.api import Id, OptionalId, Wanted
-from densa_node.web.auth import COOKIE, Actor, TheNode
+from densa_node.web.auth import COOKIE, Actor
+from densa_node.web.services import TheNode
 
 router = APIRouter()
 
@@ -56,8 +57,8 @@ def render(request: Request, page: str, status: int = 200, **content: Any) -> Re
 
 
 @router.get("/login")
-def login_page(request: Request) -> Response:
-    return render(request, "login", named=bool(request.app.state.accounts.names()), error=None)
+def login_page(request: Request, node: TheNode) -> Response:
+    return render(request, "login", named=bool(node.accounts.names()), error=None)
 
 
 @router.post("/login")
@@ -67,7 +68,7 @@ def log_in(
     password: Annotated[str, Form()] = "",
     name: Annotated[str, Form()] = "",
 ) -> Response:
-    accounts, address = request.app.state.accounts, request.client.host if request.client else ""
+    accounts, address = node.accounts, request.client.host if request.client else ""
     try:
         if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
             raise LoginRefused("Log in from this page.")
@@ -84,8 +85,8 @@ def log_in(
 
 
 @router.post("/logout", status_code=204)
-def log_out(request: Request) -> None:
-    request.app.state.accounts.log_out(request.cookies.get(COOKIE, ""))
+def log_out(request: Request, node: TheNode) -> None:
+    node.accounts.log_out(request.cookies.get(COOKIE, ""))
 
 
 @router.get("/")
@@ -99,7 +100,7 @@ def studies_page(request: Request, wanted: Wanted, node: TheNode) -> Response:
         wanted=wanted,
         filtered=bool(wanted.model_dump(exclude_defaults=True)),
         states=State,
-        problems=overview.problems(node),
+        problems=node.monitor.problems(),
         settings=node.settings,
     )
 
@@ -112,7 +113,7 @@ def study_page(request: Request, study_id: Id, node: TheNode, actor: Actor) -> R
 @router.get("/overview")
 def overview_page(request: Request, node: TheNode) -> Response:
     mix = overview.category_mix(node.data)
-    return render(request, "overview", now=overview.overview(node), mix=mix)
+    return render(request, "overview", now=node.monitor.overview(), mix=mix)
 
 
 @router.get("/labels")

@@ -16,7 +16,6 @@ from sqlalchemy.orm import Session
 from densa.dicom.file import texts
 from densa.reports.header import identity_of, item
 from densa_node.storage.rows import Study
-from densa_node.web.auth import TheNode
 from densa_node.web.dicomweb.holdings import (
     IMAGE_IS_HELD,
     REPORT_IS_HELD,
@@ -26,6 +25,7 @@ from densa_node.web.dicomweb.holdings import (
     instances_of,
     retrieve_url,
 )
+from densa_node.web.services import TheNode
 
 router = APIRouter()
 

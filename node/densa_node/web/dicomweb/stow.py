@@ -6,9 +6,9 @@ from densa.dicom.record import ImageRecord
 from densa.reports.header import item, reference
 from densa.settings import WEB_SENDER
 from densa_node.storage.spool import PROCESSING_FAILURE, Refused
-from densa_node.web.auth import TheNode
 from densa_node.web.dicomweb.holdings import DicomJson, retrieve_url
 from densa_node.web.multipart import content_type, receive_parts
+from densa_node.web.services import TheNode
 
 router = APIRouter()
 

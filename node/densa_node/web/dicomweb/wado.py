@@ -14,11 +14,11 @@ from pydicom.uid import UID, ExplicitVRBigEndian, ExplicitVRLittleEndian, Implic
 from sqlalchemy import select
 
 from densa.dicom.file import header_of, transfer_syntax_of
-from densa_node.app import Node
 from densa_node.storage.ledger import NotFound
 from densa_node.storage.rows import Study
-from densa_node.web.auth import Actor, TheNode
+from densa_node.web.auth import Actor
 from densa_node.web.dicomweb.holdings import DicomJson, Instance, holding, instances_of
+from densa_node.web.services import Services, TheNode
 
 router = APIRouter()
 
@@ -30,7 +30,7 @@ _SERIES = _STUDY + "/series/{series_uid}"
 _INSTANCE = _SERIES + "/instances/{sop_uid}"
 
 
-def _selected(request: Request, node: Node, actor: str) -> list[Instance]:
+def _selected(request: Request, node: Services, actor: str) -> list[Instance]:
     path, ledger = request.path_params, node.data.ledger
     with ledger.reading() as session:
         ids = session.scalars(
@@ -88,7 +88,7 @@ def _served(stored: UID) -> UID:
     return ExplicitVRLittleEndian if stored in _NOT_FOR_THE_WEB else stored
 
 
-def _body(node: Node, instances: Sequence[Instance], boundary: str) -> Iterator[bytes]:
+def _body(node: Services, instances: Sequence[Instance], boundary: str) -> Iterator[bytes]:
     for instance in instances:
         with instance.open(node.data) as file:
             stored = transfer_syntax_of(file)

@@ -1,0 +1,39 @@
+"""The parts of the running node that the HTTP side uses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from densa.settings import Settings
+from densa_node.admin.accounts import Accounts
+from densa_node.admin.overview import Monitor
+from densa_node.retraining.jobs import TrainingJobs
+from densa_node.retraining.models import Models
+from densa_node.storage.data_folder import DataFolder
+from densa_node.workflow.intake import Intake
+from densa_node.workflow.outbox import DeliveryWorker
+from densa_node.workflow.queue import WorkQueue
+
+
+@dataclass(frozen=True)
+class Services:
+    settings: Settings
+    token: str
+    data: DataFolder
+    accounts: Accounts
+    intake: Intake
+    queue: WorkQueue
+    delivery_workers: Mapping[str, DeliveryWorker]
+    models: Models
+    training: TrainingJobs
+    monitor: Monitor
+
+
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
+
+
+TheNode = Annotated[Services, Depends(_services)]
