@@ -6,7 +6,7 @@ from io import BytesIO
 from pydicom import dcmread
 
 from densa.protocol.work import Worker
-from densa_node.admin import studies
+from densa_node.admin import detail, search
 from densa_node.retraining.models import Models
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.spool import Incoming
@@ -56,8 +56,11 @@ class Rig:
 
     def studies(self):
         """In the order of arrival."""
-        found = studies.search(self.data, studies.Search(limit=1000))
-        return [studies.view(self.data, row["id"], "test") for row in reversed(found)]
+        found = search.search(self.data, search.Search(limit=1000))
+        return [
+            detail.view(self.data, row.id, "test").model_dump(mode="json")
+            for row in reversed(found)
+        ]
 
     def study(self):
         (only,) = self.studies()
@@ -66,7 +69,7 @@ class Rig:
     def reports(self):
         """Every report that was issued, delivered or not."""
         return [
-            dcmread(BytesIO(studies.report_file(self.data, study["id"], report["id"], "test")[1]))
+            dcmread(BytesIO(detail.report_file(self.data, study["id"], report["id"], "test")[1]))
             for study in self.studies()
             for report in study["reports"]
         ]

@@ -16,8 +16,9 @@ from typer.testing import CliRunner
 from densa.errors import DensaError
 from densa.model_card import CARD_FILE, find_model, read_card
 from densa.protocol.retraining import Comparison, JobRequest, Standing
-from densa_node.admin import labels, studies
-from densa_node.admin.accounts import Accounts, LoginRefused, TooManyAttempts, audit_trail
+from densa_node.admin import actions, labels
+from densa_node.admin.accounts import Accounts, LoginRefused, TooManyAttempts
+from densa_node.admin.audit import audit_trail
 from densa_node.cli import admin
 from densa_node.demo.run import free_port, summary_of
 from densa_node.retraining.jobs import TrainingJobs
@@ -80,19 +81,19 @@ def test_labels_agreement_and_keeping(rig, tmp_path):
         f"Accession;Density\na1;{category}\nA3;a\nA9;a\nA2;5\n"
     )
     outcome = labels.import_labels(rig.data, table, keep=True, actor="test")
-    assert (outcome["labelled"], [row["row"] for row in outcome["skipped"]]) == (1, [3, 4, 5])
+    assert (outcome.labelled, [row.row for row in outcome.skipped]) == (1, [3, 4, 5])
     labels.set_label(rig.data, 2, "a", keep=False, actor="test")
     rig.now += 10 * 86_400
     purge(rig.data)
     result = labels.agreement(rig.data)
-    assert (result["accuracy"], result["kappa_linear"], result["trainable"], len(rig.files())) == (
+    assert (result.accuracy, result.kappa_linear, result.trainable, len(rig.files())) == (
         0.5,
         0,
         1,
         1,
     )
     with pytest.raises(DensaError, match="purged"):
-        studies.reprocess(rig.data, 2, "test")
+        actions.reprocess(rig.data, 2, "test")
 
 
 def test_logins_are_limited_expire_and_end_with_the_user(rig):
@@ -150,7 +151,7 @@ def test_a_worse_or_uncompared_model_needs_force(rig, denser_model):
             rig.models.promote("denser", "test")
     rig.models.promote("denser", "ann", force=True)
     entry = audit_trail(rig.data.ledger)[0]
-    assert entry["actor"] == "ann" and "forced" in entry["action"]
+    assert entry.actor == "ann" and "forced" in entry.action
 
 
 def test_promotion_from_the_shell_reaches_a_running_node_mid_study(
@@ -192,7 +193,7 @@ def test_a_job_runs_at_low_priority_resumes_and_can_be_cancelled(make_rig, backb
     known = set(psutil.Process().children())
 
     def epoch():
-        return jobs.describe(job)[0]["progress"].get("epoch", 0)
+        return jobs.describe(job)[0].progress.get("epoch", 0)
 
     with ThreadPoolExecutor(1) as thread:
         first = thread.submit(jobs.run_next)
@@ -201,7 +202,7 @@ def test_a_job_runs_at_low_priority_resumes_and_can_be_cancelled(make_rig, backb
         assert child.nice() == 19
         jobs.stopping.set()
         first.result()
-        assert not child.is_running() and jobs.describe(job)[0]["state"] == "running"
+        assert not child.is_running() and jobs.describe(job)[0].state == "running"
         reached, jobs = epoch(), TrainingJobs(rig.data, rig.models)
         second = thread.submit(jobs.run_next)
         eventually(lambda: epoch() > reached + 3, 300)
@@ -209,9 +210,7 @@ def test_a_job_runs_at_low_priority_resumes_and_can_be_cancelled(make_rig, backb
         jobs.cancel(job, "test")
         second.result()
     assert log.count("epoch 2 of") == 1 or reached <= 2
-    assert (
-        jobs.describe(job)[0]["state"] == "cancelled" and not (jobs.folder(job) / "site").exists()
-    )
+    assert jobs.describe(job)[0].state == "cancelled" and not (jobs.folder(job) / "site").exists()
 
 
 def test_a_training_worker_takes_jobs_over_http(make_rig, start_node, backbones, tmp_path):
@@ -234,7 +233,7 @@ def test_a_training_worker_takes_jobs_over_http(make_rig, start_node, backbones,
             == 409
         )
         assert node.http("POST", "/api/training-jobs", json=order).status_code == 201
-        eventually(lambda: node.training.describe(1)[0]["state"] in ("done", "failed"), 300)
+        eventually(lambda: node.training.describe(1)[0].state in ("done", "failed"), 300)
     job = node.http("GET", "/api/training-jobs/1").json()
     assert (job["error"], job["worker"]) == (None, platform.node())
     assert job["model"] in [model["name"] for model in node.http("GET", "/api/models").json()]

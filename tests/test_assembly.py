@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydicom import uid
 
 from densa.protocol.work import Outcome
-from densa_node.admin import studies
+from densa_node.admin import actions
 from densa_node.demo.run import summary_of
 from densa_node.storage.spool import Incoming, Refused
 from densa_node.workflow.retention import purge
@@ -227,7 +227,7 @@ def test_a_conclusion_that_keeps_failing_ends_visibly_and_can_be_repeated(rig):
     while lease := rig.queue.claim(WORKER):
         rig.queue.finish(lease.id, Outcome(failure="the worker process crashed"))
     assert (rig.study()["state"], rig.study()["reason"]) == ("failed", "the worker process crashed")
-    studies.reprocess(rig.data, rig.study()["id"], "test")
+    actions.reprocess(rig.data, rig.study()["id"], "test")
     rig.run()
     assert rig.study()["state"] == "delivered"
 
@@ -304,7 +304,7 @@ def test_images_are_purged_after_delivery_and_never_before(rig):
 def test_reprocessing_reports_only_a_changed_result(rig):
     rig.send(exam())
     rig.run()
-    studies.reprocess(rig.data, rig.study()["id"], "test")
+    actions.reprocess(rig.data, rig.study()["id"], "test")
     rig.run()
     assert (len(rig.reports()), rig.study()["state"]) == (1, "delivered")
 

@@ -6,7 +6,7 @@ from io import BytesIO
 import pytest
 from pydicom import dcmread
 
-from densa_node.admin import studies
+from densa_node.admin import actions
 from exams import exam, image
 from peers import Pacs
 
@@ -51,7 +51,7 @@ def test_a_warning_means_stored_and_resend_repeats_the_uid(make_rig, pacs):
     rig.send(exam())
     rig.run()
     assert rig.study()["state"] == "delivered"
-    studies.resend(rig.data, rig.study()["id"], "test")
+    actions.resend(rig.data, rig.study()["id"], "test")
     rig.run()
     assert len(pacs.received) == 2 and len({r.SOPInstanceUID for r in pacs.received}) == 1
 

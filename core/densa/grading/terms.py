@@ -15,6 +15,10 @@ class Category(StrEnum):
     def rank(self) -> int:
         return CATEGORIES.index(self)
 
+    @property
+    def is_dense(self) -> bool:
+        return self in (Category.C, Category.D)
+
 
 CATEGORIES = tuple(Category)
 

@@ -5,13 +5,12 @@ import hmac
 import re
 import secrets
 import threading
-from typing import Any
 
 from sqlalchemy import delete, select
 
 from densa.errors import DensaError
 from densa_node.storage.ledger import Ledger, NotFound
-from densa_node.storage.rows import AuditEntry, Login, User
+from densa_node.storage.rows import Login, User
 
 TOKEN_USER = "(token)"
 LOGIN_SECONDS = 8 * 3600
@@ -106,11 +105,3 @@ class Accounts:
             user = session.get(User, name)
         attempt = _hashed(password, user.salt if user else b"takes as long for a stranger")
         return user is not None and hmac.compare_digest(attempt, user.password_hash)
-
-
-def audit_trail(ledger: Ledger, before: int | None = None) -> list[dict[str, Any]]:
-    """The latest hundred entries, or the hundred before that entry."""
-    query = select(*AuditEntry.__table__.columns).order_by(AuditEntry.id.desc()).limit(100)
-    with ledger.reading() as session:
-        rows = session.execute(query.where(AuditEntry.id < before) if before else query)
-        return [row._asdict() for row in rows]

@@ -2,16 +2,34 @@
 
 from collections import Counter, defaultdict
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from densa.grading.terms import CATEGORIES, Category
+from densa.frozen import Frozen
+from densa.grading.agreement import Agreement, measure_agreement
+from densa.grading.terms import Category
 from densa.tables import parse_density, read_density_table
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import get_study
 from densa_node.storage.rows import Image, Study
+
+
+class SkippedRow(Frozen):
+    row: int
+    reason: str
+
+
+class LabelImport(Frozen):
+    labelled: int
+    skipped: list[SkippedRow]
+    message: str
+
+
+class SiteAgreement(Agreement):
+    labelled: int
+    trainable: int
+    """Labelled studies that still have their images."""
 
 
 def set_label(
@@ -21,13 +39,13 @@ def set_label(
         _label(data, session, get_study(session, study_id), label, keep, actor)
 
 
-def import_labels(data: DataFolder, table: Path, keep: bool, actor: str) -> dict[str, Any]:
+def import_labels(data: DataFolder, table: Path, keep: bool, actor: str) -> LabelImport:
     """Label studies by accession number. Rows that could mean two things label nothing."""
     rows = defaultdict(list)
     for row in read_density_table(table):
         rows[row["accession"].upper()].append(row)
     labelled = 0
-    skipped: list[dict[str, Any]] = []
+    skipped: list[SkippedRow] = []
     for accession, same in rows.items():
         labels = {parse_density(row["density"]) for row in same}
         with data.ledger.writing(durable=False) as session:
@@ -47,14 +65,14 @@ def import_labels(data: DataFolder, table: Path, keep: bool, actor: str) -> dict
                     _label(data, session, study, next(iter(labels)), keep or study.keep, actor)
                 labelled += len(studies)
                 continue
-        skipped += [{"row": row.number, "reason": reason} for row in same]
+        skipped += [SkippedRow(row=row.number, reason=reason) for row in same]
     with data.ledger.writing() as session:
         data.ledger.audit(session, actor, f"imported labels for {labelled} studies")
     message = f"Labelled {labelled} studies."
-    for reason, count in Counter(row["reason"] for row in skipped).items():
-        first = next(row["row"] for row in skipped if row["reason"] == reason)
+    for reason, count in Counter(row.reason for row in skipped).items():
+        first = next(row.row for row in skipped if row.reason == reason)
         message += f" Skipped {count}, from row {first}: {reason}."
-    return {"labelled": labelled, "skipped": skipped, "message": message}
+    return LabelImport(labelled=labelled, skipped=skipped, message=message)
 
 
 def _label(
@@ -68,7 +86,7 @@ def _label(
         data.ledger.note(session, study, f"Radiologist's {words} ({actor})")
 
 
-def agreement(data: DataFolder) -> dict[str, Any]:
+def agreement(data: DataFolder) -> SiteAgreement:
     """Per study, between the label and the category that the node last gave."""
     labelled = Study.label.is_not(None)
     with data.ledger.reading() as session:
@@ -76,22 +94,9 @@ def agreement(data: DataFolder) -> dict[str, Any]:
         counts = session.execute(query.group_by(Study.label, Study.category)).all()
         held = Study.images.any(Image.file.is_not(None))
         trainable = session.scalar(select(func.count()).select_from(Study).where(labelled, held))
-    pairs = Counter({(Category(a).rank, Category(b).rank): n for a, b, n in counts if a and b})
-    total, ranks = pairs.total(), range(len(CATEGORIES))
-    table = [[pairs[said, got] for got in ranks] for said in ranks]
-    distance = sum(abs(said - got) * n for (said, got), n in pairs.items())
-    by_chance = sum(
-        abs(said - got) * sum(table[said]) * sum(row[got] for row in table)
-        for said in ranks
-        for got in ranks
+    pairs = Counter({(Category(a), Category(b)): n for a, b, n in counts if a and b})
+    return SiteAgreement(
+        labelled=sum(n for *_, n in counts),
+        trainable=trainable,
+        **measure_agreement(pairs).model_dump(),
     )
-    same_side = sum(n for (said, got), n in pairs.items() if (said >= 2) == (got >= 2))
-    return {
-        "labelled": sum(n for *_, n in counts),
-        "trainable": trainable,
-        "compared": total,
-        "confusion": table,
-        "accuracy": sum(pairs[k, k] for k in ranks) / total if total else None,
-        "dense_accuracy": same_side / total if total else None,
-        "kappa_linear": 1 - distance * total / by_chance if by_chance else None,
-    }

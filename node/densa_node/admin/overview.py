@@ -5,10 +5,10 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import Any
 
 from sqlalchemy import func, select, text
 
+from densa.frozen import Frozen
 from densa.grading.terms import CATEGORIES, Category
 from densa.protocol.work import Dispatcher
 from densa_node.retraining.models import Models
@@ -17,6 +17,48 @@ from densa_node.storage.rows import Delivery, Image, State, Study
 from densa_node.workflow.queue import WorkQueue
 
 _RECENT = 200
+
+
+class OldestWaiting(Frozen):
+    id: int
+    seconds: float
+
+
+class WorkerStatus(Frozen):
+    name: str
+    device: str
+    slots: int
+    busy: int
+
+
+class DestinationStatus(Frozen):
+    name: str
+    address: str | None
+    """None for a destination that is no longer in the settings."""
+    undelivered: int
+    last_error: str | None
+
+
+class Disk(Frozen):
+    free: int
+    total: int
+    reserve: int
+
+
+class NodeStatus(Frozen):
+    problems: list[str]
+    model: str
+    states: dict[State, int]
+    queued_images: int
+    oldest_waiting: OldestWaiting | None
+    workers: list[WorkerStatus]
+    destinations: list[DestinationStatus]
+    disk: Disk
+    median_seconds_to_result: float | None
+
+
+class Overview(NodeStatus):
+    mix: dict[str, dict[str, list[int]]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +82,7 @@ class Monitor:
             found.append("no worker is running")
         return [problem for problem in found if problem]
 
-    def overview(self) -> dict[str, Any]:
+    def status(self) -> NodeStatus:
         data, now = self.data, self.data.ledger.now()
         with data.ledger.reading() as session:
             states = dict(
@@ -57,28 +99,31 @@ class Monitor:
             model = self.models.active(session)
         disk = shutil.disk_usage(data.spool.folder)
         places = {place.name: place for place in data.settings.all_destinations}
-        return {
-            "problems": self.problems(),
-            "model": model.name,
-            "states": {state: states.get(state, 0) for state in State},
-            "queued_images": pending,
-            "oldest_waiting": oldest and {"id": oldest.id, "seconds": now - oldest.received_at},
-            "workers": [
-                {"name": w.name, "device": w.device, "slots": w.slots, "busy": len(w.leases)}
+        return NodeStatus(
+            problems=self.problems(),
+            model=model.name,
+            states={state: states.get(state, 0) for state in State},
+            queued_images=pending,
+            oldest_waiting=oldest and OldestWaiting(id=oldest.id, seconds=now - oldest.received_at),
+            workers=[
+                WorkerStatus(name=w.name, device=w.device, slots=w.slots, busy=len(w.leases))
                 for w in self.queue.workers()
             ],
-            "destinations": [
-                {
-                    "name": name,
-                    "address": places[name].address if name in places else None,
-                    "undelivered": undelivered.get(name, (0, None))[0],
-                    "last_error": undelivered.get(name, (0, None))[1],
-                }
+            destinations=[
+                DestinationStatus(
+                    name=name,
+                    address=places[name].address if name in places else None,
+                    undelivered=undelivered.get(name, (0, None))[0],
+                    last_error=undelivered.get(name, (0, None))[1],
+                )
                 for name in {**places, **undelivered}
             ],
-            "disk": {"free": disk.free, "total": disk.total, "reserve": data.spool.reserve},
-            "median_seconds_to_result": statistics.median(seconds) if seconds else None,
-        }
+            disk=Disk(free=disk.free, total=disk.total, reserve=data.spool.reserve),
+            median_seconds_to_result=statistics.median(seconds) if seconds else None,
+        )
+
+    def overview(self) -> Overview:
+        return Overview(**dict(self.status()), mix=category_mix(self.data))
 
 
 def category_mix(data: DataFolder) -> dict[str, dict[str, list[int]]]:

@@ -1,7 +1,6 @@
 """The console's functions, on the command line. They work whether or not the node is running."""
 
 import getpass
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,8 @@ import typer
 from densa.cli import ConfigOption, DataDirOption
 
 if TYPE_CHECKING:
+    from pydantic import BaseModel
+
     from densa_node.retraining.jobs import TrainingJobs
     from densa_node.retraining.models import Models
     from densa_node.storage.data_folder import DataFolder
@@ -62,8 +63,8 @@ def _actor() -> str:
     return f"(shell) {getpass.getuser()}"
 
 
-def _print_json(value: object) -> None:
-    print(json.dumps(value, indent=2, default=str))
+def _print_json(answer: "BaseModel") -> None:
+    print(answer.model_dump_json(indent=2))
 
 
 def _print_rows(rows: list[dict[str, Any]], *keys: str) -> None:
@@ -97,7 +98,7 @@ def list_studies(
     data_dir: DataDirOption = None,
 ) -> None:
     """Search the ledger, the latest first."""
-    from densa_node.admin.studies import Search, export_csv, search
+    from densa_node.admin.search import Search, export_csv, search
 
     with _validating():
         wanted = Search(q=text, state=state, date_from=since, date_to=until, limit=limit)
@@ -107,19 +108,25 @@ def list_studies(
             print(lines, end="")
     else:
         keys = "id", "accession", "patient_id", "study_date", "category", "state", "reason"
-        _print_rows(search(data, wanted), *keys)
+        _print_rows([dict(study) for study in search(data, wanted)], *keys)
 
 
 def _study_command(name: str, function: str, summary: str) -> None:
     @studies.command(name, help=summary)
     def run(study_id: int, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-        from densa_node.admin import studies as actions
+        from densa_node.admin import actions
 
-        if answer := getattr(actions, function)(_data_folder(config, data_dir), study_id, _actor()):
-            _print_json(answer)
+        getattr(actions, function)(_data_folder(config, data_dir), study_id, _actor())
 
 
-_study_command("show", "view", "Result, images, deliveries and timeline, as JSON.")
+@studies.command("show")
+def show_study(study_id: int, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
+    """Result, images, deliveries and timeline, as JSON."""
+    from densa_node.admin.detail import view
+
+    _print_json(view(_data_folder(config, data_dir), study_id, _actor()))
+
+
 _study_command("process", "process_now", "Stop waiting for more images.")
 _study_command("reprocess", "reprocess", "Assess it again with the active model.")
 _study_command("resend", "resend", "Send its current reports again.")
@@ -150,7 +157,7 @@ def import_labels(
     """Label studies from a RIS export with accession numbers and densities."""
     from densa_node.admin import labels as labelling
 
-    print(labelling.import_labels(_data_folder(config, data_dir), table, keep, _actor())["message"])
+    print(labelling.import_labels(_data_folder(config, data_dir), table, keep, _actor()).message)
 
 
 @labels.command()
@@ -193,7 +200,7 @@ def start_job(
 def list_jobs(config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
     """The latest jobs and their progress."""
     rows = [
-        {**job, **job["request"], "stage": None, "epoch": None, **job["progress"]}
+        {**dict(job), **dict(job.request), "stage": None, "epoch": None, **job.progress}
         for job in _jobs(config, data_dir).describe()
     ]
     _print_rows(rows, "id", "method", "state", "stage", "epoch", "model", "error")
@@ -211,8 +218,8 @@ def list_models(config: ConfigOption = None, data_dir: DataDirOption = None) -> 
     with _known_models(config, data_dir) as known:
         cards = known.describe()
     rows = [
-        {"cases": None, "accuracy": None, "kappa_linear": None, **model, **model["results"]}
-        | {"active": "yes" if model["active"] else ""}
+        {"cases": None, "accuracy": None, "kappa_linear": None, **dict(model), **model.results}
+        | {"active": "yes" if model.active else ""}
         for model in cards
     ]
     _print_rows(rows, "name", "digest", "active", "cases", "accuracy", "kappa_linear")

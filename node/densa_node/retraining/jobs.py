@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from densa.bundled import bundled_recipes
 from densa.errors import DensaError
 from densa.files import files_under, write_atomically
+from densa.frozen import Frozen
 from densa.model_card import CARD_FILE, WEIGHTS_FILE
 from densa.protocol.retraining import (
     CALIBRATE,
@@ -45,6 +46,18 @@ class JobState(StrEnum):
 
 
 _OPEN = (JobState.QUEUED, JobState.RUNNING)
+
+
+class JobSummary(Frozen):
+    id: int
+    created_at: float
+    request: JobRequest
+    state: JobState
+    worker: str | None
+    progress: dict[str, Any]
+    error: str | None
+    model: str | None
+    has_report: bool
 
 
 class TrainingJobs:
@@ -86,15 +99,23 @@ class TrainingJobs:
             self.ledger.audit(session, actor, f"cancelled job {job_id}")
         self._tidy(job_id)
 
-    def describe(self, job_id: int | None = None) -> list[dict[str, Any]]:
+    def describe(self, job_id: int | None = None) -> list[JobSummary]:
         """One job, or the latest hundred."""
         with self.ledger.reading() as session:
             latest = select(TrainingJob).order_by(TrainingJob.id.desc()).limit(100)
             jobs = session.scalars(latest) if job_id is None else [self._job(session, job_id)]
-            keys = ("id", "created_at", "request", "state", "worker", "progress", "error", "model")
             return [
-                {key: getattr(job, key) for key in keys}
-                | {"has_report": (self.folder(job.id) / "out/report.html").exists()}
+                JobSummary(
+                    id=job.id,
+                    created_at=job.created_at,
+                    request=job.request,
+                    state=job.state,
+                    worker=job.worker,
+                    progress=job.progress,
+                    error=job.error,
+                    model=job.model,
+                    has_report=(self.folder(job.id) / "out/report.html").exists(),
+                )
                 for job in jobs
             ]
 

@@ -14,7 +14,17 @@ from sqlalchemy.orm import Session
 from densa.bundled import bundled_models
 from densa.errors import DensaError
 from densa.files import write_atomically
-from densa.model_card import CARD_FILE, WEIGHTS_FILE, find_model, model_ref, read_card
+from densa.frozen import Frozen
+from densa.model_card import (
+    CARD_FILE,
+    WEIGHTS_FILE,
+    Architecture,
+    Calibration,
+    Preprocessing,
+    find_model,
+    model_ref,
+    read_card,
+)
 from densa.protocol.retraining import Comparison
 from densa.protocol.work import ModelRef
 from densa.settings import Settings
@@ -23,6 +33,31 @@ from densa_node.storage.ledger import NotFound
 from densa_node.storage.rows import ComparisonRow, Promotion
 
 _LATEST_FIRST = select(Promotion).order_by(Promotion.id.desc())
+
+
+class TrainingSummary(Frozen):
+    model_config = {"extra": "allow"}
+
+    recipe: dict[str, Any]
+    steps: int
+    sources: dict[str, int]
+
+
+class ModelSummary(Frozen):
+    """A model's card without its patients' hashes, and its place on this node."""
+
+    model_config = {"extra": "allow"}  # whatever else its card says
+
+    format: int
+    name: str
+    digest: str
+    architecture: Architecture
+    preprocessing: Preprocessing
+    calibration: Calibration
+    training: TrainingSummary
+    results: dict[str, Any]
+    active: bool
+    comparison: Comparison | None
 
 
 class Models:
@@ -78,20 +113,20 @@ class Models:
         except NotFound:
             return model_ref(find_model(name_or_folder))
 
-    def card(self, model: ModelRef) -> dict[str, Any]:
+    def card(self, model: ModelRef) -> ModelSummary:
         """Its card, whether it is active, and how it compares with the one that is."""
         with self.ledger.reading() as session:
             active = self.active(session)
             comparison = self._comparison(session, model, active)
-        private = {"training": {"patients", "salt"}}
-        return {
-            **read_card(model.folder).model_dump(mode="json", exclude=private),
-            "digest": model.digest,
-            "active": (model.name, model.digest) == (active.name, active.digest),
-            "comparison": comparison and comparison.model_dump(),
-        }
+        card = read_card(model.folder)
+        return ModelSummary(
+            **card.model_dump(exclude={"training": {"patients", "salt"}}),
+            digest=model.digest,
+            active=(model.name, model.digest) == (active.name, active.digest),
+            comparison=comparison,
+        )
 
-    def describe(self) -> list[dict[str, Any]]:
+    def describe(self) -> list[ModelSummary]:
         return [self.card(model) for model in self.all()]
 
     def previous(self) -> str | None:

@@ -31,25 +31,25 @@ class _Figures(Collector):
         self.node = node
 
     def collect(self) -> Iterator[Metric]:
-        now = self.node.monitor.overview()
-        oldest = now["oldest_waiting"]["seconds"] if now["oldest_waiting"] else 0
+        now = self.node.monitor.status()
+        oldest = now.oldest_waiting.seconds if now.oldest_waiting else 0
         for name, meaning, value in (
-            ("problems", "Faults that keep studies from being assessed.", len(now["problems"])),
-            ("queued_images", "Images that are yet to be examined.", now["queued_images"]),
+            ("problems", "Faults that keep studies from being assessed.", len(now.problems)),
+            ("queued_images", "Images that are yet to be examined.", now.queued_images),
             ("oldest_waiting_seconds", "Since the oldest waiting study arrived.", oldest),
-            ("workers", "Workers that are alive.", len(now["workers"])),
-            ("disk_free_bytes", "Free space for the data folder.", now["disk"]["free"]),
+            ("workers", "Workers that are alive.", len(now.workers)),
+            ("disk_free_bytes", "Free space for the data folder.", now.disk.free),
             (
                 "result_seconds",
                 "Median from last image to result.",
-                now["median_seconds_to_result"],
+                now.median_seconds_to_result,
             ),
         ):
             yield GaugeMetricFamily(f"densa_{name}", meaning, value)
-        undelivered = {place["name"]: place["undelivered"] for place in now["destinations"]}
+        undelivered = {place.name: place.undelivered for place in now.destinations}
         received = dict(self.node.intake.counts)
         for kind, name, meaning, label, values in (
-            (GaugeMetricFamily, "studies", "Studies in the ledger.", "state", now["states"]),
+            (GaugeMetricFamily, "studies", "Studies in the ledger.", "state", now.states),
             (
                 GaugeMetricFamily,
                 "undelivered",
@@ -57,7 +57,7 @@ class _Figures(Collector):
                 "destination",
                 undelivered,
             ),
-            (GaugeMetricFamily, "model", "The active model.", "name", {now["model"]: 1}),
+            (GaugeMetricFamily, "model", "The active model.", "name", {now.model: 1}),
             (CounterMetricFamily, "objects", "Objects received.", "outcome", received),
         ):
             family = kind(f"densa_{name}", meaning, labels=[label])

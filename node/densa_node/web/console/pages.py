@@ -11,8 +11,9 @@ from densa import NOTICE, __version__
 from densa.bundled import bundled_recipes
 from densa.grading.terms import CATEGORIES
 from densa.reports import wording
-from densa_node.admin import labels, overview, studies
-from densa_node.admin.accounts import LOGIN_SECONDS, LoginRefused, TooManyAttempts, audit_trail
+from densa_node.admin import detail, labels, search
+from densa_node.admin.accounts import LOGIN_SECONDS, LoginRefused, TooManyAttempts
+from densa_node.admin.audit import audit_trail
 from densa_node.storage.rows import State
 from densa_node.web.api import Id, OptionalId, Wanted
 from densa_node.web.auth import COOKIE, Actor
@@ -91,7 +92,7 @@ def log_out(request: Request, node: TheNode) -> None:
 
 @router.get("/")
 def studies_page(request: Request, wanted: Wanted, node: TheNode) -> Response:
-    rows = studies.search(node.data, wanted.model_copy(update={"limit": wanted.limit + 1}))
+    rows = search.search(node.data, wanted.model_copy(update={"limit": wanted.limit + 1}))
     return render(
         request,
         "studies",
@@ -107,13 +108,12 @@ def studies_page(request: Request, wanted: Wanted, node: TheNode) -> Response:
 
 @router.get("/studies/{study_id}")
 def study_page(request: Request, study_id: Id, node: TheNode, actor: Actor) -> Response:
-    return render(request, "study", study=studies.view(node.data, study_id, actor))
+    return render(request, "study", study=detail.view(node.data, study_id, actor))
 
 
 @router.get("/overview")
 def overview_page(request: Request, node: TheNode) -> Response:
-    mix = overview.category_mix(node.data)
-    return render(request, "overview", now=node.monitor.overview(), mix=mix)
+    return render(request, "overview", now=node.monitor.overview())
 
 
 @router.get("/labels")
@@ -129,13 +129,13 @@ def retraining_page(request: Request, node: TheNode) -> Response:
         jobs=node.training.describe(),
         recipes=bundled_recipes(),
         folders=node.settings.training_data,
-        trainable=labels.agreement(node.data)["trainable"],
+        trainable=labels.agreement(node.data).trainable,
     )
 
 
 @router.get("/models")
 def models_page(request: Request, node: TheNode) -> Response:
-    models = sorted(node.models.describe(), key=lambda model: not model["active"])
+    models = sorted(node.models.describe(), key=lambda model: not model.active)
     folders = node.settings.training_data
     return render(
         request, "models", models=models, previous=node.models.previous(), folders=folders
