@@ -25,7 +25,8 @@ from pydicom import dcmread
 
 import harness
 from densa_node.demo.run import free_port
-from harness import DENSA, Sink, drawn_exam, scratch, storescu, until, write_study
+from harness import Sink, drawn_exam, scratch, storescu, write_study
+from support.processes import DENSA, eventually, kill, listening, spawn
 
 SENDERS = 4
 _INSIDE = "FAULTS_IN_NAMESPACE"
@@ -61,7 +62,7 @@ class Site:
         """As a service manager would."""
         for name, command in self.commands.items():
             if name not in self.processes or self.processes[name].poll() is not None:
-                self.processes[name] = harness.spawn(command, self.env, self.log)
+                self.processes[name] = spawn(command, self.env, self.log)
 
     def faults(self) -> dict[str, Callable[[], None]]:
         kills = {f"kill {name}": partial(self._kill, name) for name in self.commands}
@@ -80,7 +81,7 @@ class Site:
 
     def close(self) -> None:
         for process in self.processes.values():
-            harness.kill(process)
+            kill(process)
         self.sink.stop()
         subprocess.run(["umount", "--lazy", self.disk], check=True)
 
@@ -110,7 +111,7 @@ def send(site: Site, study: Path, pace: float) -> None:
     chance = random.Random(study.name)
     files = chance.sample(sorted(study.iterdir()), 4)
     for part in [files] if chance.random() < 0.7 else [[file] for file in files]:
-        until(partial(storescu, site.port, part), 600, 0.3)
+        eventually(partial(storescu, site.port, part), 600, 0.3)
     time.sleep(pace)
 
 
@@ -147,7 +148,7 @@ def main(celery: bool, count: int, seed: int, pause: float) -> int:
         faults, struck = site.faults(), Counter[str]()
         with ThreadPoolExecutor(SENDERS) as threads:
             sending = [threads.submit(send, site, study, pause / 3) for study in studies]
-            until(lambda: site.sink.reports)
+            eventually(lambda: site.sink.reports)
             while not all(one.done() for one in sending) or not struck:
                 for name in site.random.sample(sorted(faults), len(faults)):
                     time.sleep(site.random.uniform(0, 2 * pause))
@@ -156,7 +157,7 @@ def main(celery: bool, count: int, seed: int, pause: float) -> int:
                     site.revive()
         for one in sending:
             one.result()
-        until(lambda: harness.listening(site.port) and not site.unfinished(), 600, 0.5)
+        eventually(lambda: listening(site.port) and not site.unfinished(), 600, 0.5)
         found = list(violations(site, studies))
         copies = [[r.SOPInstanceUID for r in reports] for reports in site.sink.reports.values()]
         print(f"{count} studies, {struck.total()} faults: {dict(struck)}")

@@ -3,7 +3,6 @@
 import copy
 import os
 import shutil
-import socket
 import statistics
 import subprocess
 import sys
@@ -12,7 +11,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -27,8 +26,8 @@ from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 from densa_node.demo.run import free_port
 from densa_node.demo.synthetic import draw_exam
+from support.processes import DENSA, eventually, kill, spawn
 
-DENSA = [sys.executable, "-m", "densa"]
 FULL_SIZE, SMALL_SIZE = (4096, 3328), (768, 624)
 TOKEN = "benchmark"
 HEADERS = {"Authorization": f"Bearer {TOKEN}"}
@@ -41,6 +40,7 @@ CODECS = {
     "jpeg2000": (None, "-xv"),
     "htj2k": (None, None),
 }
+os.environ["DENSA_API_TOKEN"] = TOKEN
 os.environ["TCP_NODELAY"] = "1"  # for DCMTK and Orthanc
 
 
@@ -139,41 +139,6 @@ class Sink:
         return 0
 
 
-def until(condition: Callable[[], object], seconds: float = 300, pause: float = 0.05) -> None:
-    deadline = time.monotonic() + seconds
-    while True:
-        with suppress(OSError):
-            if condition():
-                return
-        if time.monotonic() > deadline:
-            sys.exit("waited in vain")
-        time.sleep(pause)
-
-
-def listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def spawn(
-    command: Sequence[object], env: Mapping[str, object] = {}, log: Path | None = None
-) -> psutil.Popen:
-    with (log or Path(os.devnull)).open("ab") as output:
-        return psutil.Popen(
-            list(map(str, command)),
-            env=os.environ | {"DENSA_API_TOKEN": TOKEN} | {k: str(v) for k, v in env.items()},
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-
-
-def kill(process: psutil.Popen) -> None:
-    with suppress(ProcessLookupError):
-        os.killpg(process.pid, 9)
-    process.wait()
-
-
 @contextmanager
 def running(command: Sequence[object], env: Mapping[str, object] = {}) -> Iterator[psutil.Popen]:
     process = spawn(command, env)
@@ -226,7 +191,7 @@ class Server:
             status = requests.get(f"{self.url}/healthz").json()["status"]
             return not count or (len(workers) >= count and status == "ok")
 
-        until(ready)
+        eventually(ready, 300)
 
 
 @contextmanager

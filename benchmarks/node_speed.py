@@ -15,7 +15,6 @@ from pathlib import Path
 import harness
 from densa_node.demo.run import free_port
 from harness import (
-    DENSA,
     HEADERS,
     SMALL_SIZE,
     Server,
@@ -25,9 +24,9 @@ from harness import (
     running,
     scratch,
     storescu,
-    until,
     write_study,
 )
+from support.processes import DENSA, eventually, listening
 
 
 def _figures(measured: tuple[float, float]) -> str:
@@ -44,7 +43,7 @@ def race() -> Iterator[str]:
         subprocess.run([*install, str(folder), *decoders], check=True, capture_output=True)
         command = [sys.executable, Path(__file__).with_name("baseline.py"), folder, port, sink.port]
         with running(command, {"PYTHONPATH": folder}) as process, densa() as node:
-            until(partial(harness.listening, port))
+            eventually(partial(listening, port))
             for codec in ("raw", "jpeg-lossless", "jpeg2000"):
                 exam, send = drawn_exam(codec), partial(storescu, codec=codec)
                 theirs, ours = (n.measure(exam, send) for n in (Server(port, sink, process), node))
@@ -96,7 +95,7 @@ def receiving() -> Iterator[str]:
         stack.enter_context(
             running([harness.dcmtk("storescp"), "+B", "-pdu", 131072, "-od", folder, scp])
         )
-        until(lambda: all(map(harness.listening, (orthanc, http, scp))))
+        eventually(lambda: all(map(listening, (orthanc, http, scp))))
         doors: dict[str, Callable[[list[Path]], object]] = {
             "Densa, C-STORE": partial(storescu, node.port),
             "Orthanc, C-STORE": partial(storescu, orthanc),
@@ -177,7 +176,7 @@ def start_up() -> Iterator[str]:
         port, start = free_port(), time.perf_counter()
         flags = "--dicom-port", port, "--http-port", free_port()
         with scratch() as folder, running([*DENSA, "serve", "--data-dir", folder, *flags]):
-            until(partial(harness.listening, port), pause=0.01)
+            eventually(partial(listening, port), pause=0.01)
             command_time(str(harness.dcmtk("echoscu")), "127.0.0.1", str(port))
             return time.perf_counter() - start
 

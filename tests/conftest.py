@@ -17,9 +17,9 @@ from densa_node.demo.run import free_port
 from densa_worker.inference.model import Model
 from densa_worker.runtime import local_dispatcher
 from densa_worker.runtime.pool import Pool
-from exams import TINY_BACKBONE
-from peers import Orthanc, Pacs, program, run
-from rig import Rig
+from support.exams import TINY_BACKBONE
+from support.peers import Orthanc, Pacs, program, run
+from support.rig import Rig
 
 hypothesis_settings.register_profile(
     "seeded",

@@ -17,8 +17,8 @@ from densa_node.dimse import listener
 from densa_node.storage import spool
 from densa_node.web.dicomweb.qido import MATCHING_KEYS
 from densa_worker.imaging.decoding import DECODED
-from exams import exam
-from peers import ROOT
+from support.exams import exam
+from support.peers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

@@ -24,8 +24,9 @@ from densa_node.demo.run import free_port, summary_of
 from densa_node.retraining.jobs import TrainingJobs
 from densa_node.storage.rows import Row
 from densa_node.workflow.retention import purge
-from exams import DENSE, FATTY, TINY, exam, image, save
-from peers import DENSA, eventually, running, storescu
+from support.exams import DENSE, FATTY, TINY, exam, image, save
+from support.peers import running, storescu
+from support.processes import DENSA, eventually
 
 
 def test_the_migrations_build_the_tables_that_the_code_uses(rig):

@@ -4,8 +4,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from densa_node.admin.accounts import Accounts
-from exams import DENSE, FATTY, exam, image, save
-from peers import Pacs, eventually, program, storescu
+from support.exams import DENSE, FATTY, exam, image, save
+from support.peers import Pacs, program, storescu
+from support.processes import eventually
 
 expect.set_options(timeout=30_000)
 

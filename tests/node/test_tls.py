@@ -3,8 +3,8 @@ import requests
 
 from densa.settings import Tls
 from densa_node.remote import tls
-from exams import exam, save
-from peers import Pacs, storescu
+from support.exams import exam, save
+from support.peers import Pacs, storescu
 
 
 def test_dimse_in_needs_tls_and_a_trusted_certificate(start_node, certificates, tmp_path):

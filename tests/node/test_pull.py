@@ -7,8 +7,9 @@ from pydicom import dcmread, uid
 from densa.errors import DensaError
 from densa.settings import Peer, Settings
 from densa_node.remote.pull import pull, queries
-from exams import exam, image, save, uids, wavelet
-from peers import DENSA, Orthanc, eventually, run
+from support.exams import exam, image, save, uids, wavelet
+from support.peers import Orthanc, run
+from support.processes import DENSA, eventually
 
 MAY = queries([], date(2020, 5, 1), date(2020, 5, 3))
 

@@ -8,8 +8,8 @@ from pydicom.pixels import apply_voi_lut
 from densa.errors import UnusableImage
 from densa.reports.header import item
 from densa_worker.imaging.pictures import read_dicom
-from exams import encoded, image, pixels, save, wavelet, with_frame
-from peers import dcmtk, real_data, run
+from support.exams import encoded, image, pixels, save, wavelet, with_frame
+from support.peers import dcmtk, real_data, run
 
 LARGE = 2853, 1901  # halved twice, with odd sizes on the way
 STORED = pixels().astype(np.int32)

@@ -11,8 +11,9 @@ from dicomweb_client.api import DICOMwebClient
 from pydicom import dcmread, uid
 
 from densa_node.demo.run import free_port
-from exams import encoded, exam, image, save, uids, wavelet
-from peers import DENSA, Orthanc, dcmtk, eventually, program, run, running, storescu
+from support.exams import encoded, exam, image, save, uids, wavelet
+from support.peers import Orthanc, dcmtk, program, run, running, storescu
+from support.processes import DENSA, eventually
 
 RELATED = "multipart/related; type=application/dicom; boundary=XyZ"
 PART, END = b"--XyZ\r\nContent-Type: application/dicom\r\n\r\n", b"--XyZ--\r\n"

@@ -12,8 +12,9 @@ from pydicom import dcmread
 from densa.grading.terms import SLOTS
 from densa_node.demo.run import free_port, summary_of
 from densa_node.demo.synthetic import mammogram
-from exams import cited, exam, save, uids
-from peers import DENSA, ROOT, Orthanc, eventually, kill, real_data, run, running, storescu
+from support.exams import cited, exam, save, uids
+from support.peers import ROOT, Orthanc, real_data, run, running, storescu
+from support.processes import DENSA, eventually, kill
 
 
 def serve(tmp_path, port, *flags, env=None):

@@ -7,8 +7,8 @@ import pytest
 from pydicom import dcmread
 
 from densa_node.admin import actions
-from exams import exam, image
-from peers import Pacs
+from support.exams import exam, image
+from support.peers import Pacs
 
 
 def delivery(rig):

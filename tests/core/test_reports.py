@@ -10,8 +10,8 @@ from densa.dicom.record import describe
 from densa.grading.terms import Category
 from densa.reports import wording
 from densa_node.demo.run import summary_of
-from exams import cited, encoded, exam, image, save, uids
-from peers import dcmtk, missing, program, run
+from support.exams import cited, encoded, exam, image, save, uids
+from support.peers import dcmtk, missing, program, run
 
 PIXELMED = Path("/usr/share/java/pixelmed.jar")
 EXPECTED = {

@@ -6,7 +6,7 @@ from pydicom import uid
 from densa.dicom.record import Grouping, describe
 from densa.errors import UnusableImage
 from densa.reports.header import item
-from exams import code, image, modified
+from support.exams import code, image, modified
 
 NO_VIEW = {"ViewPosition": None, "ViewCodeSequence": None}
 TOMO = uid.BreastTomosynthesisImageStorage

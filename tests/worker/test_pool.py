@@ -19,8 +19,9 @@ from densa_worker.inference.devices import find_device
 from densa_worker.inference.job import examine
 from densa_worker.inference.model import Model
 from densa_worker.runtime.pool import Pool
-from exams import encoded, exam, image, save
-from peers import DENSA, eventually, real_data, run
+from support.exams import encoded, exam, image, save
+from support.peers import real_data, run
+from support.processes import DENSA, eventually
 
 
 def job(*paths):

@@ -5,7 +5,8 @@ import pytest
 
 from densa.errors import DensaError
 from densa.settings import Settings, load_settings
-from peers import DENSA, ROOT, Pacs, run
+from support.peers import ROOT, Pacs, run
+from support.processes import DENSA
 
 
 @pytest.fixture

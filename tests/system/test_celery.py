@@ -11,8 +11,9 @@ import redis
 from densa.settings import Settings
 from densa_node.demo.run import free_port
 from densa_worker.runtime.celery_dispatcher import CeleryDispatcher
-from exams import exam, save
-from peers import DENSA, eventually, kill, missing, program, run, running, storescu
+from support.exams import exam, save
+from support.peers import missing, program, run, running, storescu
+from support.processes import DENSA, eventually, kill
 
 
 def redis_server(tmp_path, port, *flags):

@@ -22,8 +22,8 @@ from densa_training.fit import loop
 from densa_training.fit.recipe import load_recipe
 from densa_worker.inference.model import Model
 from densa_worker.inference.network import DensityNetwork
-from exams import DENSE, FATTY, TINY, exam, pixels
-from rig import Rig
+from support.exams import DENSE, FATTY, TINY, exam, pixels
+from support.rig import Rig
 
 PATIENTS = 24
 

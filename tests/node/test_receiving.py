@@ -15,8 +15,9 @@ from pynetdicom.dimse_primitives import C_STORE
 
 from densa.dicom.file import read_header
 from densa.errors import DensaError
-from exams import exam, image, save, wavelet
-from peers import dcmtk, eventually, real_data, run, storescu
+from support.exams import exam, image, save, wavelet
+from support.peers import dcmtk, real_data, run, storescu
+from support.processes import eventually
 
 MG = uid.DigitalMammographyXRayImageStorageForPresentation
 

@@ -14,8 +14,8 @@ from densa_node.demo.run import summary_of
 from densa_node.storage.spool import Incoming, Refused
 from densa_node.workflow.retention import purge
 from densa_worker.inference.job import run_job
-from exams import DENSE, FATTY, cited, encoded, exam, image, modified, uids, wavelet
-from rig import WORKER
+from support.exams import DENSE, FATTY, cited, encoded, exam, image, modified, uids, wavelet
+from support.rig import WORKER
 
 QUIET = 31
 

@@ -13,8 +13,8 @@ from densa.model_card import Enhancement, Preprocessing
 from densa_training.data.loading import load_picture
 from densa_worker.imaging.pictures import read_dicom
 from densa_worker.imaging.preprocessing import crop_breast, network_input
-from exams import pixels
-from peers import real_data
+from support.exams import pixels
+from support.peers import real_data
 
 SETTINGS = Preprocessing(height=288, width=192)
 SHAPE = 768, 624

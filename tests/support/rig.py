@@ -14,7 +14,7 @@ from densa_node.workflow.intake import Intake
 from densa_node.workflow.outbox import DeliveryWorker
 from densa_node.workflow.queue import WorkQueue
 from densa_worker.inference.job import run_job
-from exams import encoded
+from support.exams import encoded
 
 WORKER = Worker(name="test", device="cpu", slots=1, batch=4)
 

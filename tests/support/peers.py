@@ -3,9 +3,7 @@
 import json
 import os
 import shutil
-import socket
 import subprocess
-import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,9 +13,9 @@ import requests
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 from densa_node.demo.run import free_port
+from support.processes import eventually, kill, listening, spawn
 
-ROOT = Path(__file__).parents[1]
-DENSA = [sys.executable, "-m", "densa"]
+ROOT = Path(__file__).parents[2]
 
 
 def missing(what):
@@ -53,42 +51,15 @@ def storescu(port, files, *flags, check=True):
     return run(*command, *files, check=check)
 
 
-def eventually(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
-    return result
-
-
-def listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 @contextmanager
 def running(command, log, *ports, env=None):
-    with log.open("ab") as output:
-        process = subprocess.Popen(
-            list(map(str, command)),
-            stdout=output,
-            stderr=output,
-            env=os.environ | (env or {}),
-            start_new_session=True,
-            cwd=log.parent,
-        )
+    process = spawn(command, env or {}, log)
     try:
         eventually(lambda: process.poll() is not None or all(map(listening, ports)))
         assert process.poll() is None, log.read_text()
         yield process
     finally:
         kill(process)
-
-
-def kill(process):
-    if process.poll() is None:
-        os.killpg(process.pid, 9)
-        process.wait()
 
 
 class Pacs:

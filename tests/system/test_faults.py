@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from peers import ROOT, dcmtk, missing, program, run
+from support.peers import ROOT, dcmtk, missing, program, run
 
 
 @pytest.mark.parametrize("carrier", ["local", "celery"])

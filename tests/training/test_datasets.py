@@ -13,8 +13,8 @@ from densa_training.data.datasets.cbis import Split
 from densa_training.data.datasets.samples import LeftOut, Sample
 from densa_training.data.folds import make_folds, patient_groups
 from densa_training.data.loading import load_picture
-from exams import exam, image, pixels, save
-from peers import program, real_data, run
+from support.exams import exam, image, pixels, save
+from support.peers import program, real_data, run
 
 SMALL = Preprocessing(height=96, width=64)
 
