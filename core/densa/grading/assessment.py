@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Self
 
-from densa.frozen import Frozen
+from densa.frozen import Stored
 from densa.grading.selection import Selection
 from densa.grading.terms import CATEGORIES, Category, Side, View
 
@@ -17,7 +17,7 @@ VIEW_DISAGREEMENT = 1.0
 SIDE_DISAGREEMENT = 2
 
 
-class Grade(Frozen):
+class Grade(Stored):
     """A category with the probabilities behind it."""
 
     category: Category
@@ -48,7 +48,7 @@ class BreastGrade(Grade):
     """Each view's score by itself, from models that read one view at a time."""
 
 
-class ImageOutcome(Frozen):
+class ImageOutcome(Stored):
     sop_uid: str
     side: Side | None
     view: View | None
@@ -56,7 +56,7 @@ class ImageOutcome(Frozen):
     reason: str | None
 
 
-class Assessment(Frozen):
+class Assessment(Stored):
     """Either `category` or `reason` is set."""
 
     study_uid: str | None

@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import Field, computed_field
 
-from densa.frozen import Frozen
+from densa.frozen import Frozen, Stored
 
 CALIBRATE, COMPARE = "calibrate", "compare"
 SPEC_FILE, LOG_FILE, ERROR_FILE = "order.json", "log.txt", "error.txt"
@@ -32,7 +32,7 @@ RESULT_FILES = (
 MIN_COMPARED_PATIENTS = 10
 
 
-class JobRequest(Frozen):
+class JobRequest(Stored):
     method: str = Field(description="`calibrate`, `compare`, or a bundled recipe's name.")
     site_labels: bool = Field(False, description="Use the studies labelled on this node.")
     data: tuple[str, ...] = Field((), description="Names from the `training_data` setting.")
@@ -42,7 +42,13 @@ class JobRequest(Frozen):
     settings: tuple[str, ...] = Field((), description="Recipe changes, as `section.key=value`.")
 
 
-class JobSpec(Frozen):
+class NewJobRequest(JobRequest):
+    """A request as a user gives it, in which a misspelt key is an error."""
+
+    model_config = {"extra": "forbid"}
+
+
+class JobSpec(Stored):
     id: int
     name: str
     request: JobRequest
@@ -62,7 +68,7 @@ class Status(Frozen):
     error: str | None = None
 
 
-class Standing(Frozen):
+class Standing(Stored):
     name: str
     digest: str
     accuracy: float | None = None
@@ -70,10 +76,8 @@ class Standing(Frozen):
     dense_accuracy: float | None = None
 
 
-class Comparison(Frozen):
+class Comparison(Stored):
     """Two models on the same patients, whom neither was trained on."""
-
-    model_config = {"extra": "ignore"}  # its own JSON holds the computed field
 
     candidate: Standing
     active: Standing

@@ -13,7 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from densa.errors import DensaError
 from densa.frozen import Frozen
 from densa.grading.terms import Category
-from densa.protocol.retraining import JobRequest
+from densa.protocol.retraining import NewJobRequest
 from densa.settings import CONSOLE_SENDER
 from densa.tables import SUFFIXES
 from densa_node.admin import actions, detail, labels, search
@@ -175,7 +175,7 @@ def list_jobs(node: TheNode) -> list[JobSummary]:
 
 
 @router.post("/training-jobs", status_code=201)
-def start_job(request: JobRequest, node: TheNode, actor: Actor) -> JobSummary:
+def start_job(request: NewJobRequest, node: TheNode, actor: Actor) -> JobSummary:
     """Queue a calibration, a training run or a comparison."""
     return node.training.describe(node.training.start(request, actor))[0]
 
