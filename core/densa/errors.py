@@ -11,6 +11,10 @@ class UnusableImage(DensaError):
     """One image cannot be graded; the message is the reason shown beside it."""
 
 
+class UnreadableFile(DensaError):
+    """This machine cannot read a file as it was written. The image in it is not to blame."""
+
+
 def explain(error: ValidationError) -> str:
     """One line that names each wrong key."""
     faults = []

@@ -1,9 +1,14 @@
-"""Find files, and write them so that a crash leaves the old content or the new."""
+"""Find files, check them, and write them so that a crash leaves the old content or the new."""
 
 import os
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+import xxhash
+
+from densa.errors import UnreadableFile
 
 
 def files_under(paths: Iterable[Path]) -> list[Path]:
@@ -45,3 +50,33 @@ def release_pages(descriptor: int, start: int = 0, length: int = 0) -> None:
     """Linux starts to write this part of a file if it has to, and otherwise stops caching it."""
     if hasattr(os, "posix_fadvise"):
         os.posix_fadvise(descriptor, start, length, os.POSIX_FADV_DONTNEED)
+
+
+def new_checksum() -> xxhash.xxh3_128:
+    """A checksum against accidents, which is fast enough for every byte that is received."""
+    return xxhash.xxh3_128()
+
+
+@contextmanager
+def verified(path: Path, checksum: str | None) -> Iterator[None]:
+    """Raise `UnreadableFile` unless the file has this checksum and stays unchanged meanwhile."""
+    if checksum is None:
+        yield
+        return
+    changed = UnreadableFile("a stored file is no longer as it was received")
+    before, digest = _version(path), new_checksum()
+    with path.open("rb") as file:
+        while chunk := file.read(2**18):
+            digest.update(chunk)
+    if digest.hexdigest() != checksum:
+        raise changed
+    try:
+        yield
+    finally:
+        if _version(path) != before:
+            raise changed
+
+
+def _version(path: Path) -> tuple[int, int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns

@@ -44,6 +44,8 @@ def decode(header: Dataset, stream: BinaryIO, halvings: int) -> Stored:
             raise UnusableImage("pixel data is cut short")
         return _CODECS[syntax](frame, header, halvings)
     except (RuntimeError, ValueError, OSError, struct.error) as error:
+        if getattr(error, "errno", None):  # the disk's trouble, not the image's
+            raise
         raise UnusableImage(f"pixel data cannot be decoded: {error}") from error
 
 

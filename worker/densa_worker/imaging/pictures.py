@@ -10,7 +10,7 @@ from pydicom.dataset import Dataset
 
 from densa.dicom.file import parsing, read_to_pixels
 from densa.errors import UnusableImage
-from densa.files import release_pages
+from densa.files import release_pages, verified
 from densa_worker.imaging.decoding import Stored, decode
 from densa_worker.imaging.greyscale import display_table, lowest_stored
 
@@ -33,8 +33,8 @@ def shrink(pixels: Stored) -> Stored:
     return pixels
 
 
-def read_dicom(path: Path) -> Picture:
-    with parsing(), path.open("rb") as file:
+def read_dicom(path: Path, checksum: str | None = None) -> Picture:
+    with parsing(), verified(path, checksum), path.open("rb") as file:
         picture = _shown(*read_to_pixels(file))
         release_pages(file.fileno())  # it is read once; the next image can have the memory
         return picture
