@@ -31,9 +31,9 @@ from pydantic_settings import (
     SettingsError,
 )
 
-from densa.dicom.record import Grouping
 from densa.errors import DensaError, explain
 from densa.frozen import Frozen
+from densa.grading.assembly import Grouping
 from densa.grading.terms import ReportFormat
 
 WEB_SENDER = "DICOMWEB"

@@ -53,11 +53,6 @@ def read_table(path: Path, required: Columns, optional: Columns | None = None) -
     return [row for table in tables for row in table]
 
 
-def read_density_table(path: Path) -> list[Row]:
-    """A RIS export: `accession` and `density`."""
-    return read_table(path, {"accession": ACCESSION, "density": DENSITY})
-
-
 def _rows(path: Path, grid: list[list[str]], start: int, found: dict[str, list[int]]) -> list[Row]:
     for name, positions in found.items():
         if len(positions) > 1:

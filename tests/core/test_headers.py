@@ -3,10 +3,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
 
-from densa.dicom.record import Grouping, describe
+from densa.dicom.record import ImageRecord, describe, read_record
 from densa.errors import UnusableImage
 from densa.reports.header import item
-from support.exams import code, image, modified
+from support.exams import code, encoded, image, modified
 
 NO_VIEW = {"ViewPosition": None, "ViewCodeSequence": None}
 TOMO = uid.BreastTomosynthesisImageStorage
@@ -126,24 +126,11 @@ def test_an_image_is_usable_exactly_when_its_attributes_agree(sides, position, c
         assert record.reason
 
 
-PATIENTS = st.fixed_dictionaries(
-    {
-        "PatientID": st.sampled_from(["", "1", "1A", "2"]),
-        "IssuerOfPatientID": st.sampled_from(["", "A", "B"]),
-        "PatientName": st.sampled_from(["ONE^ANN", "TWO^BEA"]),
-    }
-)
-
-
-@given(PATIENTS, PATIENTS, st.sampled_from(Grouping))
-def test_only_the_same_patient_shares_an_exam(one, other, grouping):
-    keys = {
-        describe(image(StudyInstanceUID="1.2", **who)).exam_key(grouping) for who in (one, other)
-    }
-    assert (len(keys) == 1) == (one == other)
-
-
-def test_the_spelling_of_one_name_does_not_split_an_exam():
-    names = "Doe^Jane", "DOE^JANE^^^"
-    records = [describe(image(StudyInstanceUID="1.2", PatientName=name)) for name in names]
-    assert len({record.exam_key(Grouping.STUDY) for record in records}) == 1
+@pytest.mark.parametrize("number", [b"NaN ", b"inf ", b"1e99", b"x "])
+def test_an_instance_number_that_is_no_number_counts_as_absent(number, tmp_path):
+    content = encoded(image(InstanceNumber="7777"))
+    stated = b"IS" + len(number).to_bytes(2, "little") + number
+    (tmp_path / "odd.dcm").write_bytes(content.replace(b"IS\x04\x007777", stated))
+    record = read_record(tmp_path / "odd.dcm")
+    assert (record.instance_number, record.reason) == (0, None)
+    assert ImageRecord.model_validate_json(record.model_dump_json()) == record

@@ -2,7 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom.uid import SecondaryCaptureImageStorage
 
-from densa.dicom.record import ImageRecord, Patient
+from densa.dicom.patient import Patient
+from densa.dicom.record import ImageRecord
 from densa.grading.selection import IMPLANT, choose_views
 from densa.grading.terms import Side, View
 

@@ -2,7 +2,8 @@ import openpyxl
 import pytest
 
 from densa.errors import DensaError
-from densa.tables import csv_lines, parse_density, read_density_table
+from densa.ris import read_density_table
+from densa.tables import csv_lines, parse_density
 
 
 @pytest.mark.parametrize(

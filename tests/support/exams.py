@@ -4,9 +4,11 @@ import copy
 from functools import cache
 from io import BytesIO
 
+import highdicom
 import imagecodecs
 from pydicom import uid
 from pydicom.encaps import encapsulate
+from pydicom.sr.coding import Code
 
 from densa.grading.terms import SLOTS, Side, View
 from densa.reports.header import item
@@ -88,3 +90,36 @@ def cited(report):
 
 def uids(datasets):
     return {dataset.SOPInstanceUID for dataset in datasets}
+
+
+def lopsided(**attributes):
+    """A fatty right and a dense left breast, so that a lost side shows in the category."""
+    attributes.setdefault("StudyInstanceUID", uid.generate_uid())
+    return exam(FATTY, **attributes)[:2] + exam(DENSE, **attributes)[2:]
+
+
+def changed(datasets, **attributes):
+    """Copies under the same UIDs, with these attributes set, or removed if given as None."""
+    copies = copy.deepcopy(list(datasets))
+    for dataset in copies:
+        for keyword, value in attributes.items():
+            dataset.pop(keyword, None)
+            if value is not None:
+                setattr(dataset, keyword, value)
+    return copies
+
+
+def rejection_note(datasets, title="113001", **attributes):
+    """A Key Object Selection, as highdicom builds it, in the study of these images."""
+    name = Code(title, "DCM", "Rejected")
+    note = highdicom.ko.KeyObjectSelectionDocument(
+        list(datasets),
+        highdicom.ko.KeyObjectSelection(name, list(datasets)),
+        uid.generate_uid(),
+        1,
+        uid.generate_uid(),
+        1,
+        manufacturer="Archive",
+    )
+    note.update(item(**attributes))
+    return note

@@ -111,9 +111,9 @@ def test_studies_with_a_ris_export(tmp_path):
     assert [(s.patient, s.label) for s in samples] == [("site/1", "c")] * 4
     assert reasons == {
         "spot compression view": 1,
-        "its accession number is ambiguous": 2,
+        "several patients have this accession number": 2,
         "its accession number is not in the table": 1,
-        "in the table but no images found": 1,
+        "no study has this accession number": 1,
     }
 
 

@@ -12,11 +12,13 @@ import torch
 from pydicom import dcmread
 
 from densa.errors import DensaError
+from densa.files import new_checksum
+from densa.grading.failure import Cause
 from densa.grading.terms import SLOTS
 from densa.model_card import WEIGHTS_FILE, find_model, model_ref, read_card
 from densa.protocol.work import ExamineJob, ImageJob
 from densa_worker.inference.devices import find_device
-from densa_worker.inference.job import examine
+from densa_worker.inference.examine import examine
 from densa_worker.inference.model import Model
 from densa_worker.runtime.pool import Pool
 from support.exams import encoded, exam, image, save
@@ -95,6 +97,19 @@ def test_assess_carries_on_past_bad_files(tmp_path):
         1, abs=1e-3
     )
     assert [dcmread(path).PatientID for path in (tmp_path / "out").iterdir()] == ["A"]
+
+
+@pytest.mark.parametrize("harm", ["missing", "garbled"])
+def test_a_file_that_is_not_as_received_is_no_fault_of_its_image(tmp_path, model, harm):
+    (path,) = save([image()], tmp_path)
+    (digest := new_checksum()).update(content := path.read_bytes())
+    wanted = [ImageJob(path=path, slot=SLOTS[0], checksum=digest.hexdigest())]
+    assert examine(wanted, model)[0].vector
+    path.unlink()
+    if harm == "garbled":
+        path.write_bytes(content[:-1] + b"!")
+    (found,) = examine(wanted, model)
+    assert (found.vector, found.failure.cause) == (b"", Cause.FILE)
 
 
 def test_assess_prints_a_table_in_which_text_stays_text(tmp_path):

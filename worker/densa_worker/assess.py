@@ -1,16 +1,15 @@
 """`densa assess`: the node's job, on files and folders."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from densa.dicom.record import ImageRecord, read_record
-from densa.errors import UnusableImage
+from densa.grading.assembly import assemble
 from densa.grading.assessment import Assessment
-from densa.grading.selection import UID_CONFLICT
+from densa.grading.failure import Cause, Failure
+from densa.grading.file_exams import FileCopy, read_exams
 from densa.grading.terms import ReportFormat
 from densa.protocol.work import (
     ExamineJob,
@@ -25,8 +24,7 @@ from densa.settings import Settings
 from densa.terminal import progress_bar
 from densa_worker.runtime.pool import Pool
 
-_Exam = dict[str, list[tuple[Path, ImageRecord]]]
-"""The copies of each image, by SOP Instance UID."""
+_UNSEEN = ImageFeatures()
 
 
 @dataclass(frozen=True)
@@ -45,19 +43,12 @@ def assess_files(
     with closing(pool), progress_bar() as bar:
         try:
             warming = threads.submit(pool.warm, model)
-            exams: dict[str, _Exam] = defaultdict(lambda: defaultdict(list))
-            for path in bar.track(files, description="Reading headers"):
-                try:
-                    record = read_record(path)
-                except UnusableImage as error:
-                    yield Result(_without_result(None, str(error), model), path=path)
-                    continue
-                if not record.own:
-                    exams[record.exam_key(settings.group_by)][record.sop_uid].append((path, record))
+            headers = bar.track(files, description="Reading headers")
+            exams, skipped = read_exams(headers, settings.group_by)
+            for path, reason in skipped.items():
+                yield Result(_without_result(None, reason, model), path=path)
             warming.result()
-            owners = Counter(sop_uid for exam in exams.values() for sop_uid in exam)
-            work = _Work(pool, model, formats, {uid for uid, n in owners.items() if n > 1})
-            results = threads.map(work.assess, exams.values())
+            results = threads.map(_Work(pool, model, formats).assess, exams)
             yield from bar.track(results, len(exams), description="Assessing")
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
@@ -68,40 +59,44 @@ class _Work:
     pool: Pool
     model: ModelRef
     formats: frozenset[ReportFormat]
-    conflicts: set[str]
 
-    def assess(self, exam: _Exam) -> Result:
-        images = {
-            uid: StudyImage(
-                record=copies[0][1].left_out(UID_CONFLICT if uid in self.conflicts else None)
+    def assess(self, copies: Sequence[FileCopy]) -> Result:
+        examined: dict[Path, ImageFeatures] = {}
+        # A copy that cannot be decoded makes way for another, which is then examined in turn.
+        while True:
+            current = assemble(copies).copies.values()
+            waiting = [c for c in current if not c.candidate.reason and c.path not in examined]
+            if not waiting:
+                break
+            for start in range(0, len(waiting), self.pool.batch):
+                batch = waiting[start : start + self.pool.batch]
+                examined.update(zip((c.path for c in batch), self._examine(batch), strict=True))
+            copies = [
+                copy.model_copy(update={"failure": examined.get(copy.path, _UNSEEN).failure})
+                for copy in copies
+            ]
+        images = [
+            StudyImage(
+                record=copy.record,
+                exclusion=copy.exclusion,
+                contested=copy.contested,
+                **dict(examined.get(copy.path, _UNSEEN)),
             )
-            for uid, copies in exam.items()
-        }
-        # A copy that cannot be decoded makes way for the next copy of the same image.
-        waiting = {uid: list(exam[uid]) for uid, image in images.items() if not image.record.reason}
-        while waiting:
-            batch = [waiting[uid].pop(0) for uid in list(waiting)[: self.pool.batch]]
-            for (_, record), found in zip(batch, self._examine(batch), strict=True):
-                images[record.sop_uid] = StudyImage(record=record, features=found)
-                if not (found.reason and waiting[record.sop_uid]):
-                    del waiting[record.sop_uid]
-        job = StudyJob(images=tuple(images.values()), formats=self.formats)
-        outcome = self.pool.run(self.model, job)
+            for copy in current
+        ]
+        outcome = self.pool.run(self.model, StudyJob(images=images, formats=self.formats))
         if outcome.assessment:
             return Result(outcome.assessment, outcome.reports)
-        return Result(_without_result(job.images[0].record.study_uid, outcome.failure, self.model))
+        return Result(_without_result(images[0].record.study_uid, outcome.failure, self.model))
 
-    def _examine(self, batch: Sequence[tuple[Path, ImageRecord]]) -> Sequence[ImageFeatures]:
-        images = [
-            ImageJob(path=path.absolute(), slot=None if record.reason else record.slot)
-            for path, record in batch
-        ]
-        outcome = self.pool.run(self.model, ExamineJob(images=tuple(images)))
+    def _examine(self, batch: Sequence[FileCopy]) -> Sequence[ImageFeatures]:
+        images = [ImageJob(path=copy.path.absolute(), slot=copy.record.slot) for copy in batch]
+        outcome = self.pool.run(self.model, ExamineJob(images=images))
         if not outcome.failure:
             return outcome.features
         if len(batch) == 1:
-            return [ImageFeatures(reason=outcome.failure)]
-        return [found for image in batch for found in self._examine([image])]
+            return [ImageFeatures(failure=Failure(cause=Cause.WORKER, message=outcome.failure))]
+        return [found for copy in batch for found in self._examine([copy])]
 
 
 def _without_result(study_uid: str | None, reason: str | None, model: ModelRef) -> Assessment:

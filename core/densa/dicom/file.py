@@ -1,10 +1,14 @@
 """Open DICOM files in bounded memory, tolerating what real devices write."""
 
+import errno
 import logging
+import math
+import re
 import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from io import BufferedReader, BytesIO, FileIO
 from pathlib import Path
 from typing import BinaryIO
@@ -15,7 +19,7 @@ from pydicom.errors import InvalidDicomError
 from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian
 
-from densa.errors import DensaError, UnusableImage
+from densa.errors import DensaError, UnreadableFile, UnusableImage
 
 HEADER_END = 0x5400_0000  # past the functional groups, before waveforms and private bulk data
 PIXEL_DATA = 0x7FE0_0010
@@ -33,16 +37,20 @@ def quieten_pydicom() -> None:
 
 @contextmanager
 def parsing() -> Iterator[None]:
-    """Turn whatever pydicom raises on damaged bytes into a reason that quotes none of them."""
+    """Turn whatever pydicom raises on damaged bytes into a reason that quotes none of them.
+
+    Trouble with this machine's disk or memory says nothing about the bytes, and is kept apart.
+    """
     try:
         yield
-    except DensaError:
+    except (DensaError, MemoryError):
         raise
     except InvalidDicomError:
         raise UnusableImage("not a DICOM file") from None
     except Exception as error:
-        if isinstance(error, OSError) and error.strerror:
-            raise UnusableImage(f"file cannot be read: {error.strerror}") from error
+        # A damaged length can make pydicom seek to an invalid place.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise UnreadableFile(f"file cannot be read: {error.strerror}") from error
         raise UnusableImage(f"damaged DICOM data ({type(error).__name__})") from None
 
 
@@ -112,11 +120,12 @@ def text(dataset: Dataset, keyword: str) -> str:
 
 
 def numbers(dataset: Dataset, keyword: str) -> list[float]:
-    """An attribute's values as numbers; none when they are not numbers."""
+    """An attribute's values as numbers; none when they are not finite numbers."""
     try:
-        return [float(value) for value in texts(dataset, keyword)]
-    except ValueError:
+        values = [float(value) for value in texts(dataset, keyword)]
+    except (ValueError, OverflowError):
         return []
+    return values if all(map(math.isfinite, values)) else []
 
 
 def functional_group(dataset: Dataset, keyword: str) -> Dataset:
@@ -127,3 +136,11 @@ def functional_group(dataset: Dataset, keyword: str) -> Dataset:
                 item: Dataset = items[0]
                 return item
     return Dataset()
+
+
+def read_date(dataset: Dataset, keyword: str) -> date | None:
+    """None for an absent or impossible date. Old devices write 1965.01.01."""
+    try:
+        return date.fromisoformat(re.sub(r"[.-]", "", text(dataset, keyword)))
+    except ValueError:
+        return None

@@ -5,14 +5,14 @@ import json
 import re
 from contextlib import suppress
 from datetime import date
-from enum import StrEnum
 from pathlib import Path
 from typing import Self
 
 from pydicom.dataset import Dataset
 
 from densa.dicom.eligibility import check_picture, check_purpose, is_synthetic
-from densa.dicom.file import numbers, parsing, read_header, text
+from densa.dicom.file import numbers, parsing, read_date, read_header, text
+from densa.dicom.patient import Patient, read_patient
 from densa.dicom.positioning import (
     IMPLANT_DISPLACED,
     NIPPLE_IN_PROFILE,
@@ -20,8 +20,9 @@ from densa.dicom.positioning import (
     read_side,
     read_view,
 )
+from densa.dicom.rejection import rejected_uids
 from densa.errors import UnusableImage
-from densa.frozen import Frozen
+from densa.frozen import Stored
 from densa.grading.terms import Side, Slot, View
 
 MANUFACTURER = "Densa"
@@ -39,25 +40,16 @@ IDENTITY = (
     "AccessionNumber",
     "ReferringPhysicianName",
 )
+_RENDERING_GROUPS = (0x0028, 0x2050)  # Image Pixel, the LUTs and windows; Presentation LUT
+_ABOUT_ENCODING = {
+    0x0028_0000,
+    0x0028_2110,
+    0x0028_2112,
+    0x0028_2114,
+}  # group length; lossy
 
 
-class Grouping(StrEnum):
-    """What makes one exam of a patient's images."""
-
-    STUDY = "study"
-    DATE = "date"
-
-
-class Patient(Frozen):
-    """Who an image is of. Name and birth date count too: IDs collide, or are left empty."""
-
-    id: str
-    issuer: str = ""
-    name: str = ""
-    birth_date: date | None = None
-
-
-class ImageRecord(Frozen):
+class ImageRecord(Stored):
     """One received object. With no `reason`, it has a side and a view and may be graded."""
 
     patient: Patient
@@ -83,6 +75,11 @@ class ImageRecord(Frozen):
     """A 2D mammographic picture, gradable or not."""
     identity: dict[str, bytes] = {}
     """Patient and study attributes, byte for byte, for the reports to carry."""
+    transfer_syntax: str = ""
+    rendering: str = ""
+    """A digest of the attributes that decide how the pixels are shown."""
+    rejects: tuple[str, ...] = ()
+    """For a rejection note, the SOP Instance UIDs that it takes back."""
     reason: str | None = None
 
     @property
@@ -98,13 +95,10 @@ class ImageRecord(Frozen):
         """This record with a reason, unless it has one already."""
         return self.model_copy(update={"reason": self.reason or reason})
 
-    def exam_key(self, grouping: Grouping) -> str:
-        """Equal for images that may be combined, and for no others."""
-        by_date = grouping is Grouping.DATE and self.study_date and self.patient.id
-        exam = str(self.study_date) if by_date else self.study_uid
-        who = self.patient
-        identity = [who.id, who.issuer, who.name, str(who.birth_date), exam]
-        return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+    def is_same_as(self, other: "ImageRecord") -> bool:
+        """Whether two headers say the same, however their files are encoded."""
+        encoding = {"transfer_syntax": other.transfer_syntax, "lossy": other.lossy}
+        return self.model_copy(update=encoding) == other
 
 
 def read_record(path: Path) -> ImageRecord:
@@ -133,9 +127,9 @@ def describe(dataset: Dataset) -> ImageRecord:
         view, side = read_view(dataset), read_side(dataset)
     except UnusableImage as error:
         reason = str(error)
-    modifiers = read_modifiers(dataset)
+    modifiers, rejects = read_modifiers(dataset), rejected_uids(dataset)
     return ImageRecord(
-        patient=_patient(dataset),
+        patient=read_patient(dataset),
         study_uid=text(dataset, "StudyInstanceUID"),
         series_uid=text(dataset, "SeriesInstanceUID"),
         sop_uid=text(dataset, "SOPInstanceUID"),
@@ -145,7 +139,7 @@ def describe(dataset: Dataset) -> ImageRecord:
         scanner=text(dataset, "StationName") or text(dataset, "ManufacturerModelName"),
         study_date=read_date(dataset, "StudyDate"),
         acquired=_acquired(dataset),
-        instance_number=max(numbers(dataset, "InstanceNumber"), default=0),
+        instance_number=_instance_number(dataset),
         side=side,
         view=view,
         synthetic=is_synthetic(dataset),
@@ -156,16 +150,11 @@ def describe(dataset: Dataset) -> ImageRecord:
         own=text(dataset, "Manufacturer") == MANUFACTURER and text(dataset, "Modality") != "MG",
         viewable=viewable,
         identity=identity,
-        reason=reason,
+        transfer_syntax=text(getattr(dataset, "file_meta", Dataset()), "TransferSyntaxUID"),
+        rendering=_rendering(dataset),
+        rejects=rejects,
+        reason="rejection note" if rejects else reason,
     )
-
-
-def read_date(dataset: Dataset, keyword: str) -> date | None:
-    """None for an absent or impossible date. Old devices write 1965.01.01."""
-    try:
-        return date.fromisoformat(re.sub(r"[.-]", "", text(dataset, keyword)))
-    except ValueError:
-        return None
 
 
 def _identity(dataset: Dataset) -> dict[str, bytes]:
@@ -178,15 +167,18 @@ def _identity(dataset: Dataset) -> dict[str, bytes]:
     return identity
 
 
-def _patient(dataset: Dataset) -> Patient:
-    qualifiers = dataset.get("IssuerOfPatientIDQualifiersSequence") or [Dataset()]
-    spellings = [part.strip("^ ") for part in text(dataset, "PatientName").split("=")]
-    return Patient(
-        id=text(dataset, "PatientID"),
-        issuer=text(dataset, "IssuerOfPatientID") or text(qualifiers[0], "UniversalEntityID"),
-        name=next(filter(None, spellings), "").upper(),
-        birth_date=read_date(dataset, "PatientBirthDate"),
-    )
+def _rendering(dataset: Dataset) -> str:
+    digest = hashlib.sha256()
+    for group in _RENDERING_GROUPS:
+        for tag in sorted(dataset.group_dataset(group).keys() - _ABOUT_ENCODING):
+            with suppress(Exception):  # a damaged value is the decoder's to judge
+                digest.update(json.dumps([tag, dataset[tag].to_json_dict(None, 0)]).encode())
+    return digest.hexdigest()[:16]
+
+
+def _instance_number(dataset: Dataset) -> float:
+    number = max(numbers(dataset, "InstanceNumber"), default=0)
+    return number if abs(number) < 2**31 else 0  # PS3.5 6.2, the range of IS
 
 
 def is_uid(value: str) -> bool:

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pydicom.uid import SecondaryCaptureImageStorage
 
 from densa.dicom.record import ImageRecord
-from densa.grading.terms import SLOTS, Side, Slot
+from densa.grading.terms import SLOTS, Slot
 
-UID_CONFLICT = "conflict: its SOP Instance UID also arrived under another patient or study"
 IMPLANT = "implant in view; only implant-displaced views are graded"
 
 
@@ -17,6 +16,8 @@ class Selection:
     chosen: dict[Slot, ImageRecord]
     reasons: dict[str, str]
     """Why each other image is left out, by SOP Instance UID."""
+    eligible: dict[str, Slot]
+    """The chosen images, and those that only lost to a better image of their view."""
 
     @property
     def is_complete(self) -> bool:
@@ -30,12 +31,18 @@ def choose_views(records: Sequence[ImageRecord]) -> Selection:
     implants = {r.side for r in records if r.implant or r.implant_displaced}
     chosen: dict[Slot, ImageRecord] = {}
     reasons: dict[str, str] = {}
+    eligible: dict[str, Slot] = {}
     for record in sorted(records, key=_merit, reverse=True):
-        if reason := record.reason or _passed_over(record, chosen.get(record.slot), implants):
-            reasons[record.sop_uid] = reason
+        if record.reason:
+            reasons[record.sop_uid] = record.reason
+        elif record.side in implants and not record.implant_displaced:
+            reasons[record.sop_uid] = IMPLANT
         else:
-            chosen[record.slot] = record
-    return Selection({slot: chosen[slot] for slot in SLOTS if slot in chosen}, reasons)
+            eligible[record.sop_uid] = record.slot
+            best = chosen.setdefault(record.slot, record)
+            if best is not record:
+                reasons[record.sop_uid] = _passed_over(record, best)
+    return Selection({slot: chosen[slot] for slot in SLOTS if slot in chosen}, reasons, eligible)
 
 
 def _merit(record: ImageRecord) -> tuple[bool, bool, bool, str, bool, float, str]:
@@ -51,13 +58,7 @@ def _merit(record: ImageRecord) -> tuple[bool, bool, bool, str, bool, float, str
     )
 
 
-def _passed_over(
-    record: ImageRecord, better: ImageRecord | None, implants: set[Side | None]
-) -> str | None:
-    if record.side in implants and not record.implant_displaced:
-        return IMPLANT
-    if better is None:
-        return None
+def _passed_over(record: ImageRecord, better: ImageRecord) -> str:
     is_capture = record.sop_class_uid == SecondaryCaptureImageStorage
     if is_capture and better.sop_class_uid != SecondaryCaptureImageStorage:
         return "secondary capture; the original of this view is preferred"

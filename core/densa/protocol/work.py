@@ -10,9 +10,10 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Protocol
 
-from densa.dicom.record import ImageRecord
 from densa.frozen import Frozen
+from densa.grading.assembly import Copy
 from densa.grading.assessment import Assessment
+from densa.grading.failure import Failure
 from densa.grading.terms import ReportFormat, Slot
 
 
@@ -20,6 +21,8 @@ class ImageJob(Frozen):
     path: Path
     slot: Slot | None
     """None for an image that is left out, and needs only a thumbnail."""
+    checksum: str | None = None
+    """Of the bytes that were received."""
 
 
 class ExamineJob(Frozen):
@@ -31,12 +34,12 @@ class ImageFeatures(Frozen):
 
     vector: bytes = b""
     thumbnail: bytes = b""
-    reason: str | None = None
+    failure: Failure | None = None
 
 
-class StudyImage(Frozen):
-    record: ImageRecord
-    features: ImageFeatures = ImageFeatures()
+class StudyImage(Copy):
+    vector: bytes = b""
+    thumbnail: bytes = b""
 
 
 class IssuedReport(Frozen):
@@ -50,6 +53,7 @@ class IssuedReport(Frozen):
 
 class StudyJob(Frozen):
     images: tuple[StudyImage, ...]
+    """In their order of arrival."""
     formats: frozenset[ReportFormat] = frozenset()
     """The reports to build if there is a category."""
     formats_without_category: frozenset[ReportFormat] = frozenset()

@@ -1,10 +1,11 @@
 """Build the reports that a job asks for, all from one assessment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from io import BytesIO
 
 from pydicom.dataset import Dataset
 
+from densa.grading.assembly import C
 from densa.grading.assessment import Assessment
 from densa.grading.terms import ReportFormat
 from densa.protocol.work import IssuedReport, Report, StudyJob
@@ -20,12 +21,17 @@ _BUILDERS: dict[ReportFormat, Callable[[Subject], Dataset]] = {
 }
 
 
+def citable(images: Sequence[C]) -> list[C]:
+    """The mammograms that a report may refer to. Excluded ones serve only if there is no other."""
+    found = [i for i in images if i.record.modality == "MG" and i.record.is_citable]
+    return [image for image in found if not image.exclusion] or found
+
+
 def build_reports(assessment: Assessment, study: StudyJob) -> list[Report]:
     """The reports that the job asks for. Only a mammography study gets any."""
-    images = [i for i in study.images if i.record.modality == "MG" and i.record.is_citable]
+    images = citable(study.images)
     if not images:
         return []
-    images.sort(key=lambda image: image.record.sop_uid)
     predecessors = {report.format: report for report in study.predecessors}
     reports = []
     for form in sorted(study.formats if assessment.category else study.formats_without_category):

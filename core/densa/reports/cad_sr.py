@@ -73,7 +73,7 @@ class _Tree:
     def __init__(self, subject: Subject, legacy_codes: bool) -> None:
         self.subject, self.assessment, self.legacy_codes = subject, subject.assessment, legacy_codes
         self.used = [image.record for image in subject.used]
-        self.failed = [image.record for image in subject.images if image.features.reason]
+        self.failed = [image.record for image in subject.images if image.unusable]
         self.library = self.used + self.failed or subject.cited
 
     def root(self) -> Dataset:

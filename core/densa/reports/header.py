@@ -14,6 +14,7 @@ from pydicom.uid import ExplicitVRLittleEndian, generate_uid
 
 from densa import __version__
 from densa.dicom.record import MANUFACTURER, ImageRecord
+from densa.grading.assembly import identity_source
 from densa.grading.assessment import Assessment
 from densa.grading.terms import ReportFormat
 from densa.protocol.work import IssuedReport, StudyImage
@@ -50,7 +51,7 @@ class Subject:
     @property
     def source(self) -> ImageRecord:
         """The image whose patient and study attributes the report takes."""
-        return min(self.cited, key=lambda record: record.study_uid != self.assessment.study_uid)
+        return identity_source(self.cited)
 
 
 def item(**attributes: Any) -> Dataset:

@@ -79,7 +79,7 @@ def _draw_breast(card: "_Card", subject: Subject, side: Side, left: int) -> None
     card.write(left, 425, f"{side.word.capitalize()}: {stated}", 34)
     if breast:
         card.scale(left, 490, 2 * _TILE[0] + 10, breast)
-    thumbnails = {image.record.slot: image.features.thumbnail for image in subject.used}
+    thumbnails = {image.record.slot: image.thumbnail for image in subject.used}
     for column, view in enumerate(View):
         x, y = left + column * (_TILE[0] + 10), 590
         if thumbnail := thumbnails.get((side, view)):

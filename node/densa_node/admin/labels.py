@@ -1,15 +1,16 @@
 """The radiologists' own categories: recording them, and their agreement with the model."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from densa.dicom.patient import Patient
 from densa.frozen import Frozen
 from densa.grading.agreement import Agreement, measure_agreement
 from densa.grading.terms import Category
-from densa.tables import parse_density, read_density_table
+from densa.ris import Unmatched, entries_by_accession, read_density_table
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import get_study
 from densa_node.storage.rows import Image, Study
@@ -41,31 +42,19 @@ def set_label(
 
 def import_labels(data: DataFolder, table: Path, keep: bool, actor: str) -> LabelImport:
     """Label studies by accession number. Rows that could mean two things label nothing."""
-    rows = defaultdict(list)
-    for row in read_density_table(table):
-        rows[row["accession"].upper()].append(row)
     labelled = 0
     skipped: list[SkippedRow] = []
-    for accession, same in rows.items():
-        labels = {parse_density(row["density"]) for row in same}
+    for accession, entry in entries_by_accession(read_density_table(table)).items():
         with data.ledger.writing(durable=False) as session:
             studies = session.scalars(select(Study).filter_by(accession=accession)).all()
-            if not accession:
-                reason = "no accession number"
-            elif None in labels:
-                reason = "density is not one of a-d, 1-4 or I-IV"
-            elif len(labels) > 1:
-                reason = "the accession number has rows with different densities"
-            elif not studies:
-                reason = "no study has this accession number"
-            elif len({(study.patient_id, study.patient_name) for study in studies}) > 1:
-                reason = "several patients have this accession number"
-            else:
-                for study in studies:
-                    _label(data, session, study, next(iter(labels)), keep or study.keep, actor)
-                labelled += len(studies)
+            patients = [Patient(id=s.patient_id, name=s.patient_name) for s in studies]
+            label = entry.label_for(patients)
+            if isinstance(label, Unmatched):
+                skipped += [SkippedRow(row=row.number, reason=label) for row in entry.rows]
                 continue
-        skipped += [SkippedRow(row=row.number, reason=reason) for row in same]
+            for study in studies:
+                _label(data, session, study, label, keep or study.keep, actor)
+            labelled += len(studies)
     with data.ledger.writing() as session:
         data.ledger.audit(session, actor, f"imported labels for {labelled} studies")
     message = f"Labelled {labelled} studies."

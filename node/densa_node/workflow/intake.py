@@ -1,5 +1,7 @@
 """The one way in, for C-STORE, STOW-RS and uploads: spool, ledger row, and study assembly."""
 
+import hashlib
+import json
 import logging
 import threading
 from collections import Counter
@@ -11,7 +13,8 @@ from sqlalchemy.orm import Session
 
 from densa.dicom.record import ImageRecord, read_record
 from densa.errors import UnusableImage
-from densa.grading.selection import UID_CONFLICT, choose_views
+from densa.grading.assembly import UID_CONFLICT, Grouping
+from densa.grading.selection import choose_views
 from densa.logs import describe_fault
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Image, Study
@@ -120,7 +123,7 @@ class Transfer:
         return self.data.spool.path(name).exists()
 
     def _study(self, session: Session, record: ImageRecord) -> Study:
-        key, now = record.exam_key(self.data.settings.group_by), self.data.ledger.now()
+        key, now = _exam_key(record, self.data.settings.group_by), self.data.ledger.now()
         study = session.scalar(select(Study).where(Study.key == key))
         if not study:
             today = date.fromtimestamp(now)
@@ -174,6 +177,12 @@ class Transfer:
         if study.result and not study.due_at:
             self.data.ledger.note(session, study, "Reopened by a late image")
         reopen(study, now + self.data.settings.quiet_seconds)
+
+
+def _exam_key(record: ImageRecord, grouping: Grouping) -> str:
+    who, exam = record.patient, grouping.date_of(record) or record.study_uid
+    identity = [who.id, who.issuer, who.name, str(who.birth_date), str(exam)]
+    return hashlib.sha256(json.dumps(identity).encode()).hexdigest()
 
 
 def _refusal(error: Exception) -> Refused:

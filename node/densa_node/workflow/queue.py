@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, delete, exists, select, text, update
 from sqlalchemy.orm import Session, undefer_group
 
 from densa.grading.assessment import Assessment
+from densa.grading.failure import Cause, Failure
 from densa.grading.selection import choose_views
 from densa.protocol.work import (
     ExamineJob,
@@ -162,7 +163,7 @@ class WorkQueue:
         study.lease_id = self._new_lease(session, model)
         job = StudyJob(
             images=[
-                StudyImage(record=record, features=_features(image))
+                StudyImage(record=record, **dict(_features(image)))
                 for image, record in zip(images, records, strict=True)
             ],
             formats=wanted[True],
@@ -178,13 +179,14 @@ class WorkQueue:
                 image.attempts += 1
                 if image.attempts < MAX_ATTEMPTS:
                     continue
-                found = ImageFeatures(reason=f"{outcome.failure} ({MAX_ATTEMPTS} attempts)")
+                message = f"{outcome.failure} ({MAX_ATTEMPTS} attempts)"
+                found = ImageFeatures(failure=Failure(cause=Cause.WORKER, message=message))
             else:
                 found = outcome.features[lease.image_ids.index(image.id)]
             image.features, image.thumbnail = found.vector, found.thumbnail
             image.pending, image.fault, image.model_digest = (
                 False,
-                found.reason,
+                found.failure.message if found.failure else None,
                 lease.model_digest,
             )
 
@@ -229,7 +231,9 @@ class WorkQueue:
 
 def _features(image: Image) -> ImageFeatures:
     return ImageFeatures(
-        vector=image.features or b"", thumbnail=image.thumbnail or b"", reason=image.fault
+        vector=image.features or b"",
+        thumbnail=image.thumbnail or b"",
+        failure=Failure(cause=Cause.IMAGE, message=image.fault) if image.fault else None,
     )
 
 

@@ -1,7 +1,7 @@
 """A study's changes of state, and which destinations are owed its reports."""
 
 from densa.dicom.record import ImageRecord
-from densa.grading.selection import UID_CONFLICT
+from densa.grading.assembly import UID_CONFLICT
 from densa.grading.terms import ReportFormat
 from densa.settings import Destination, Settings
 from densa_node.storage.rows import Delivery, Image, ReportRow, State, Study

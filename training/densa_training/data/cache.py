@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from densa.errors import UnusableImage
+from densa.errors import UnreadableFile, UnusableImage
 from densa.files import write_atomically
 from densa.model_card import Preprocessing, sha256_of
 from densa_training.data.datasets.samples import LeftOut, Sample
@@ -39,7 +39,7 @@ def _cached(sample: Sample, settings: Preprocessing, cache: Path) -> Path | Left
     if not path.exists():
         try:
             crop = crop_breast(load_picture(sample.path, sample.film), view, settings)
-        except UnusableImage as error:
+        except (UnusableImage, UnreadableFile) as error:
             return LeftOut(sample.source, str(sample.path), str(error))
         content = BytesIO()
         np.save(content, crop, allow_pickle=False)

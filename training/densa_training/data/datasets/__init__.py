@@ -5,7 +5,8 @@ from pathlib import Path
 
 from densa.errors import DensaError
 from densa.files import files_under
-from densa.tables import SUFFIXES, MissingColumns, Row, read_density_table
+from densa.ris import read_density_table
+from densa.tables import SUFFIXES, MissingColumns, Row
 from densa_training.data.datasets import cbis, ddsm, inbreast, site
 from densa_training.data.datasets.samples import Found
 

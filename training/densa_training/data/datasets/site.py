@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from densa.dicom.record import Grouping, ImageRecord, read_record
-from densa.errors import UnusableImage
-from densa.grading.selection import choose_views
+from densa.grading.assembly import Exam, Grouping, assemble
+from densa.grading.file_exams import FileCopy, read_exams
+from densa.grading.terms import Category
+from densa.ris import Unmatched, accession_key, entries_by_accession
 from densa.tables import ACCESSION, DENSITY, Row, read_table
-from densa_training.data.datasets.samples import Found, LeftOut, labelled
+from densa_training.data.datasets.samples import Found, LeftOut, Sample, labelled
 
 _MANIFEST = {
     "path": ["path", "file", "file name", "file path", "image", "image path"],
@@ -48,37 +49,34 @@ def _listed(row: Row, table: Path, source: str) -> Found:
 
 def read_studies(rows: Sequence[Row], files: Sequence[Path], source: str) -> Iterator[Found]:
     """The views that the node would choose, labelled through their accession number."""
-    densities = defaultdict(set)
-    for row in rows:
-        densities[row["accession"].upper()].add(row["density"].lower())
-    exams: dict[str, dict[str, tuple[Path, ImageRecord]]] = defaultdict(dict)
-    owners = defaultdict(set)
-    for path in files:
-        try:
-            record = read_record(path)
-        except UnusableImage as error:
-            yield LeftOut(source, str(path), str(error))
-            continue
-        exams[record.exam_key(Grouping.STUDY)][record.sop_uid] = path, record
-        owners[record.accession.upper()].add(record.patient)
-    for key, images in exams.items():
-        reasons = choose_views([record for _, record in images.values()]).reasons
-        for path, record in images.values():
-            accession = record.accession.upper()
-            stated = densities.get(accession) if accession else None
-            if record.sop_uid in reasons:
-                yield LeftOut(source, str(path), reasons[record.sop_uid])
-            elif not record.patient.id:
-                yield LeftOut(source, str(path), "no patient ID")
-            elif not stated:
-                yield LeftOut(source, str(path), "its accession number is not in the table")
-            elif len(stated) > 1 or len(owners[accession]) > 1:
-                yield LeftOut(source, str(path), "its accession number is ambiguous")
-            else:
-                (side, view), (density,) = record.slot, stated
-                patient = site_patient(record.patient.id)
-                yield labelled(
-                    path, source, patient, side=side, view=view, density=density, exam=key
-                )
-    for accession in sorted(densities.keys() - owners.keys()):
-        yield LeftOut(source, accession, "in the table but no images found")
+    exams, skipped = read_exams(files, Grouping.STUDY)
+    for path, reason in skipped.items():
+        yield LeftOut(source, str(path), reason)
+    assembled = [assemble(copies) for copies in exams]
+    patients = defaultdict(list)
+    for exam in assembled:
+        patients[accession_key(exam.source.accession)].append(exam.source.patient)
+    entries = entries_by_accession(rows)
+    labels = {key: entry.label_for(patients[key]) for key, entry in entries.items() if key}
+    for exam in assembled:
+        yield from _samples(exam, labels.get(accession_key(exam.source.accession)), source)
+    for accession in sorted(key for key in labels if not patients[key]):
+        yield LeftOut(source, accession, Unmatched.NO_STUDY)
+
+
+def _samples(
+    exam: Exam[FileCopy], label: Category | Unmatched | None, source: str
+) -> Iterator[Found]:
+    patient, study_uid = exam.source.patient, exam.source.study_uid
+    for uid, copy in exam.copies.items():
+        reason = exam.selection.reasons.get(uid) or exam.conflict
+        if reason:
+            yield LeftOut(source, str(copy.path), reason)
+        elif not patient.id:
+            yield LeftOut(source, str(copy.path), "no patient ID")
+        elif isinstance(label, Category):
+            key = f"{patient.id} {study_uid}"
+            yield Sample(copy.path, source, site_patient(patient.id), key, copy.record.slot, label)
+        else:
+            reason = label or "its accession number is not in the table"
+            yield LeftOut(source, str(copy.path), reason)
