@@ -5,9 +5,9 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import requests
 
@@ -19,6 +19,7 @@ from densa.protocol.work import ExamineJob, ImageJob, Lease, ModelRef, Outcome, 
 from densa.settings import Settings
 
 _SECONDS = 60
+_HINTS = {401: "; check DENSA_API_TOKEN", 422: "; node and worker must be of the same release"}
 
 
 class _Gone(DensaError):
@@ -54,15 +55,15 @@ class NodeClient:
                 f"the node at {url} cannot be reached ({type(error).__name__})"
             ) from None
         if not response.ok:
-            hint = "; check DENSA_API_TOKEN" if response.status_code == 401 else ""
+            hint = _HINTS.get(response.status_code, "")
             fault = _Gone if response.status_code == 404 else DensaError
             raise fault(f"the node at {url} answered {response.status_code}{hint}")
         return response
 
     def download(self, path: str, target: Path) -> Path:
         unfinished = target.with_name(f".{target.name}")
-        with self.request("GET", path, stream=True) as response, unfinished.open("wb") as file:
-            file.writelines(response.iter_content(2**20))
+        with unfinished.open("wb") as file:
+            self._fetch(path, file)
         return unfinished.replace(target)
 
     def claim(self, worker: Worker) -> Lease | None:
@@ -79,10 +80,10 @@ class NodeClient:
     def localise(self, lease: Lease) -> Iterator[Lease]:
         """Files are read in place where the node's data folder is mounted, and else fetched."""
         job = lease.job
-        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+        with ExitStack() as copies:
             if isinstance(job, ExamineJob):
                 with ThreadPoolExecutor(4) as threads:
-                    images = threads.map(lambda image: self._image(image, Path(folder)), job.images)
+                    images = threads.map(lambda image: self._image(image, copies), job.images)
                     job = ExamineJob(images=tuple(images))
             yield Lease(id=lease.id, model=self.model(lease.model), job=job)
 
@@ -96,11 +97,19 @@ class NodeClient:
                     self.download(f"models/{model.digest}/{name}", folder / name)
         return model.model_copy(update={"folder": folder})
 
-    def _image(self, image: ImageJob, folder: Path) -> ImageJob:
+    def _image(self, image: ImageJob, copies: ExitStack) -> ImageJob:
         # Spool names are random and never reused, so a file of that name is that image.
         if os.access(image.path, os.R_OK):
             return image
-        copy = folder / image.path.name
-        with suppress(_Gone):  # the job then gives the missing file as the image's reason
-            self.download(f"images/{image.path.name}", copy)
-        return ImageJob(path=copy, slot=image.slot)
+        # The copy has no name, so it vanishes with this process even if that is killed.
+        copy = copies.enter_context(tempfile.TemporaryFile(dir=self.scratch))  # noqa: SIM115
+        try:
+            self._fetch(f"images/{image.path.name}", copy)
+        except _Gone:
+            return image  # the job then fails on the missing file
+        return image.model_copy(update={"path": Path(f"/proc/{os.getpid()}/fd/{copy.fileno()}")})
+
+    def _fetch(self, path: str, file: IO[bytes]) -> None:
+        with self.request("GET", path, stream=True) as response:
+            file.writelines(response.iter_content(2**20))
+        file.flush()

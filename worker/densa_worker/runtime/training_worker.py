@@ -11,6 +11,7 @@ import threading
 from pathlib import Path
 
 from densa.errors import DensaError
+from densa.model_card import CARD_FILE
 from densa.protocol.retraining import RESULT_FILES, SPEC_FILE, JobSpec, Status, supervise
 from densa.settings import Settings
 from densa_worker.runtime.node_client import NodeClient
@@ -28,11 +29,22 @@ def run_training_worker(settings: Settings) -> None:
     log.info("training worker is ready")
     while not stopping.is_set():
         try:
-            if content := node.request("POST", "training/claim", idle).content:
-                _run(JobSpec.model_validate_json(content), node, idle, stopping)
+            content = node.request("POST", "training/claim", idle).content
+            spec = JobSpec.model_validate_json(content) if content else None
+            _remove_other_jobs(scratch, spec)
+            if spec:
+                _run(spec, node, idle, stopping)
         except (DensaError, OSError) as error:
             log.warning("%s", error)
         stopping.wait(2)
+
+
+def _remove_other_jobs(scratch: Path, current: JobSpec | None) -> None:
+    """Remove the images of jobs that were cancelled, or taken over, while this worker was down."""
+    for card in list(scratch.glob(f"*/active/{CARD_FILE}")):
+        folder = card.parents[1]
+        if not (current and folder.name == current.name):
+            shutil.rmtree(folder)
 
 
 def _run(spec: JobSpec, node: NodeClient, idle: Status, stopping: threading.Event) -> None:
