@@ -94,7 +94,7 @@ class Exam(Generic[C]):
     @property
     def conflict(self) -> str | None:
         """Why the patient's identity is in doubt, if it is."""
-        if any(copy.contested and not copy.exclusion for copy in self.copies.values()):
+        if any(copy.contested for copy in self.copies.values()):
             return UID_CONFLICT
         return None if all_agree(c.record.patient for c in self.witnesses) else IDENTITY_CONFLICT
 
@@ -114,17 +114,28 @@ class Exam(Generic[C]):
 def assemble(arrivals: Sequence[C]) -> Exam[C]:
     """`arrivals` are the objects of one exam, the oldest first.
 
-    The newest copy of an image wins, unless its pixels are unusable and an older copy with the
-    same header may do better.
+    The newest copy of an image wins, unless an older one with the same header is better.
     """
     copies: dict[str, C] = {}
     for copy in arrivals:
         older = copies.get(copy.record.sop_uid)
-        if older and copy.unusable and not older.unusable and copy.record.is_same_as(older.record):
+        if older and _is_worse(copy, older) and copy.record.is_same_as(older.record):
             continue
         copies.pop(copy.record.sop_uid, None)
         copies[copy.record.sop_uid] = copy
     return Exam(copies, choose_views([copy.candidate for copy in copies.values()]))
+
+
+def _is_worse(copy: Copy, older: Copy) -> bool:
+    if copy.unusable:
+        return not older.unusable
+    return copy.record.lossy and not (older.record.lossy or older.failure)
+
+
+def citable(images: Sequence[C]) -> list[C]:
+    """The mammograms that a report may refer to. Excluded ones serve only if there is no other."""
+    found = [i for i in images if i.record.modality == "MG" and i.record.is_citable]
+    return [image for image in found if not image.exclusion] or found
 
 
 def identity_source(records: Sequence[ImageRecord]) -> ImageRecord:

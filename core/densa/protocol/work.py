@@ -8,7 +8,7 @@ a `WorkSource`: the ledger itself in the node's process, or the node's HTTP side
 from concurrent.futures import Future
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from densa.frozen import Frozen
 from densa.grading.assembly import Copy
@@ -43,7 +43,7 @@ class StudyImage(Copy):
 
 
 class IssuedReport(Frozen):
-    format: ReportFormat
+    format: ReportFormat | Literal["rejection-note"]
     study_uid: str
     series_uid: str
     sop_uid: str
@@ -89,6 +89,8 @@ class Lease(Frozen):
 
 
 class Worker(Frozen):
+    protocol: Literal[2]
+    """It has no default, so that a worker of an earlier release gets no work."""
     name: str
     device: str
     slots: int

@@ -1,15 +1,16 @@
 """Build the reports that a job asks for, all from one assessment."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from io import BytesIO
 
 from pydicom.dataset import Dataset
 
-from densa.grading.assembly import C
+from densa.dicom.record import ImageRecord
+from densa.grading.assembly import citable
 from densa.grading.assessment import Assessment
 from densa.grading.terms import ReportFormat
 from densa.protocol.work import IssuedReport, Report, StudyJob
-from densa.reports import cad_sr, scorecard, tid1500
+from densa.reports import cad_sr, rejection_note, scorecard, tid1500
 from densa.reports.header import Subject, complete_header
 
 _BUILDERS: dict[ReportFormat, Callable[[Subject], Dataset]] = {
@@ -21,12 +22,6 @@ _BUILDERS: dict[ReportFormat, Callable[[Subject], Dataset]] = {
 }
 
 
-def citable(images: Sequence[C]) -> list[C]:
-    """The mammograms that a report may refer to. Excluded ones serve only if there is no other."""
-    found = [i for i in images if i.record.modality == "MG" and i.record.is_citable]
-    return [image for image in found if not image.exclusion] or found
-
-
 def build_reports(assessment: Assessment, study: StudyJob) -> list[Report]:
     """The reports that the job asks for. Only a mammography study gets any."""
     images = citable(study.images)
@@ -36,16 +31,24 @@ def build_reports(assessment: Assessment, study: StudyJob) -> list[Report]:
     reports = []
     for form in sorted(study.formats if assessment.category else study.formats_without_category):
         subject = Subject(assessment, images, form, predecessors.get(form))
-        dataset, content = _BUILDERS[form](subject), BytesIO()
+        dataset = _BUILDERS[form](subject)
         complete_header(dataset, subject)
-        dataset.save_as(content, enforce_file_format=True)
-        issued = IssuedReport(
-            format=form,
-            study_uid=dataset.StudyInstanceUID,
-            series_uid=dataset.SeriesInstanceUID,
-            sop_uid=dataset.SOPInstanceUID,
-            sop_class_uid=dataset.SOPClassUID,
-            number=dataset.InstanceNumber,
-        )
-        reports.append(Report(issued=issued, content=content.getvalue()))
+        reports.append(_encoded(dataset, form))
     return reports
+
+
+def build_rejection_note(target: IssuedReport, source: ImageRecord, title: str) -> Report:
+    return _encoded(rejection_note.build(target, source, title), "rejection-note")
+
+
+def _encoded(dataset: Dataset, form: str) -> Report:
+    dataset.save_as(content := BytesIO(), enforce_file_format=True)
+    issued = IssuedReport(
+        format=form,
+        study_uid=dataset.StudyInstanceUID,
+        series_uid=dataset.SeriesInstanceUID,
+        sop_uid=dataset.SOPInstanceUID,
+        sop_class_uid=dataset.SOPClassUID,
+        number=dataset.InstanceNumber,
+    )
+    return Report(issued=issued, content=content.getvalue())

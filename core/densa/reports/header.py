@@ -51,7 +51,9 @@ class Subject:
     @property
     def source(self) -> ImageRecord:
         """The image whose patient and study attributes the report takes."""
-        return identity_source(self.cited)
+        # Grouped by date, the images have several studies, and a successor must not change its.
+        home = self.predecessor and self.predecessor.study_uid
+        return identity_source([r for r in self.cited if r.study_uid == home] or self.cited)
 
 
 def item(**attributes: Any) -> Dataset:
@@ -65,21 +67,29 @@ def reference(target: ImageRecord | IssuedReport) -> Dataset:
     return item(ReferencedSOPClassUID=target.sop_class_uid, ReferencedSOPInstanceUID=target.sop_uid)
 
 
-def complete_header(report: Dataset, subject: Subject) -> None:
-    """Everything but the content. A successor stays in its predecessor's series."""
-    source, before, now = subject.source, subject.predecessor, datetime.now()
-    same_study = before and before.study_uid == source.study_uid
+def place_in_study(report: Dataset, source: ImageRecord, series: tuple[int, str]) -> None:
+    """Make it the first object of a new series of ours, with this number and description."""
+    now = datetime.now()
     _copy_identity(report, source)
     report.file_meta = FileMetaDataset(item(TransferSyntaxUID=ExplicitVRLittleEndian))
     report.StudyInstanceUID = source.study_uid
-    report.SeriesInstanceUID = before.series_uid if before and same_study else generate_uid(None)
-    report.SOPInstanceUID = generate_uid(None)
-    report.SeriesNumber, report.SeriesDescription = _SERIES[subject.format]
-    report.InstanceNumber = before.number + 1 if before else 1
+    report.SeriesInstanceUID, report.SOPInstanceUID = generate_uid(None), generate_uid(None)
+    report.SeriesNumber, report.SeriesDescription = series
+    report.InstanceNumber = 1
     report.Manufacturer = report.ManufacturerModelName = MANUFACTURER
     report.SoftwareVersions = __version__
     report.ContentDate = report.SeriesDate = f"{now:%Y%m%d}"
     report.ContentTime = report.SeriesTime = f"{now:%H%M%S}"
+
+
+def complete_header(report: Dataset, subject: Subject) -> None:
+    """Everything but the content. A successor stays in its predecessor's series."""
+    before = subject.predecessor
+    place_in_study(report, subject.source, _SERIES[subject.format])
+    if before:
+        report.InstanceNumber = before.number + 1
+        if before.study_uid == report.StudyInstanceUID:
+            report.SeriesInstanceUID = before.series_uid
     if "ContentSequence" not in report:
         return
     report.Modality = "SR"

@@ -49,6 +49,7 @@ class LeaseRunner:
 
     def _worker(self) -> Worker:
         return Worker(
+            protocol=2,
             name=f"{platform.node()}:{os.getpid()}",
             device=self.pool.device,
             slots=self.pool.size,

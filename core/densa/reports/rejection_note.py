@@ -1,0 +1,36 @@
+"""A rejection note for a superseded report: a Key Object Selection after TID 2010 and IHE IOCM."""
+
+from pydicom.dataset import Dataset
+from pydicom.uid import KeyObjectSelectionDocumentStorage, SecondaryCaptureImageStorage
+
+from densa.dicom.record import ImageRecord
+from densa.dicom.rejection import TITLES
+from densa.protocol.work import IssuedReport
+from densa.reports.header import by_study, item, place_in_study, reference
+
+_SERIES = 9006, "Densa rejection note"
+
+
+def build(target: IssuedReport, source: ImageRecord, title: str) -> Dataset:
+    """`title` is the DCM code of the reason, and `source` gives the patient."""
+    is_picture = target.sop_class_uid == SecondaryCaptureImageStorage
+    selected = item(
+        RelationshipType="CONTAINS",
+        ValueType="IMAGE" if is_picture else "COMPOSITE",
+        ReferencedSOPSequence=[reference(target)],
+    )
+    note = item(
+        SOPClassUID=KeyObjectSelectionDocumentStorage,
+        Modality="KO",
+        ValueType="CONTAINER",
+        ConceptNameCodeSequence=[
+            item(CodeValue=title, CodingSchemeDesignator="DCM", CodeMeaning=TITLES[title])
+        ],
+        ContinuityOfContent="SEPARATE",
+        ContentTemplateSequence=[item(MappingResource="DCMR", TemplateIdentifier="2010")],
+        ContentSequence=[selected],
+        CurrentRequestedProcedureEvidenceSequence=by_study([target]),
+        ReferencedPerformedProcedureStepSequence=[],
+    )
+    place_in_study(note, source.model_copy(update={"study_uid": target.study_uid}), _SERIES)
+    return note
