@@ -38,6 +38,7 @@ from densa.grading.terms import ReportFormat
 
 WEB_SENDER = "DICOMWEB"
 CONSOLE_SENDER = "CONSOLE"
+PULL_SENDER = "DENSA-PULL"
 _AE_TITLE = r"[!-\[\]-~][ -\[\]-~]{0,15}"
 
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -101,6 +102,7 @@ class Destination(Peer):
     )
     codes: Literal["sct", "srt"] = "sct"
     not_assessed: bool = False
+    reject_superseded: bool = False
     senders: Words = ()
 
     @property
@@ -109,10 +111,10 @@ class Destination(Peer):
         return {legacy.get(name) or ReportFormat(name) for name in self.reports}
 
     def takes(self, senders: Collection[str]) -> bool:
-        """Files uploaded to try the node reach only a destination that asks for them."""
+        """Trials and pulled exams reach only a destination that asks for them."""
         if self.senders:
             return any(sender in self.senders for sender in senders)
-        return any(sender != CONSOLE_SENDER for sender in senders)
+        return any(sender not in (CONSOLE_SENDER, PULL_SENDER) for sender in senders)
 
 
 class Tls(Frozen):
@@ -157,6 +159,8 @@ class Settings(BaseSettings):
     group_by: Grouping = Grouping.STUDY
     max_age_days: PositiveInt | None = None
     retention_days: float = Field(7, ge=0)
+    unresolved_retention_days: float = Field(90, ge=0)
+    identity_retention_days: float | None = Field(None, ge=0)
 
     model: str | None = None
     device: str = "auto"
