@@ -9,6 +9,7 @@ import requests
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
+from urllib3.exceptions import MaxRetryError
 
 from densa.errors import DensaError
 from densa.settings import Peer, Settings
@@ -16,11 +17,15 @@ from densa_node.remote import tls
 
 
 class Unreachable(DensaError):
-    """Nothing gets through to this peer at present."""
+    """Nothing gets through to this peer at present, and this did not either."""
 
 
 class Rejected(DensaError):
     """The peer works, but did not take this."""
+
+
+class NoAnswer(DensaError):
+    """This was sent, but the peer did not say whether it has stored it."""
 
 
 @contextmanager
@@ -86,4 +91,12 @@ def web_session(peer: Peer, settings: Settings) -> Iterator[requests.Session]:
         except requests.HTTPError as error:
             raise Rejected(f"{peer.address} answered HTTP {error.response.status_code}") from None
         except requests.RequestException as error:
-            raise Unreachable(f"cannot reach {peer.address} ({type(error).__name__})") from None
+            name = type(error).__name__
+            if _was_under_way(error):
+                raise NoAnswer(f"no answer from {peer.address} ({name})") from None
+            raise Unreachable(f"cannot reach {peer.address} ({name})") from None
+
+
+def _was_under_way(error: requests.RequestException) -> bool:
+    """Without retries, urllib3 wraps only a failure to connect, or of TLS, in `MaxRetryError`."""
+    return not (error.args and isinstance(error.args[0], MaxRetryError))

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
 
@@ -11,23 +12,35 @@ from pynetdicom import build_context
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
+from densa.errors import DensaError
 from densa.files import write_atomically
 from densa.settings import Peer, Settings, Transport
-from densa_node.remote.peers import Rejected, Unreachable, associated, web_session
+from densa_node.remote.peers import NoAnswer, Rejected, Unreachable, associated, web_session
+
+_STOW_FAULTS: dict[int, type[DensaError]] = {
+    **dict.fromkeys((400, 409, 413, 415, 422), Rejected),
+    **dict.fromkeys((401, 403, 404, 405, 407, 429, 501, 503), Unreachable),
+}
 
 
-def send(peer: Peer, settings: Settings, content: bytes, file_stem: str) -> None:
-    """Returns only if the peer has stored it."""
+def send(
+    peer: Peer,
+    settings: Settings,
+    content: bytes,
+    file_stem: str,
+    before_sending: Callable[[], None] = lambda: None,
+) -> None:
+    """Returns only if the peer has stored it. After `Unreachable` or `Rejected` it has not, and
+    after any other error it may have. `before_sending` runs as late as it can, and may raise."""
     match peer.transport:
         case Transport.DIMSE:
-            _c_store(peer, settings, content)
+            _c_store(peer, settings, content, before_sending)
         case Transport.WEB:
+            before_sending()
             _stow(peer, settings, content)
         case Transport.FOLDER:
-            try:
-                write_atomically(Path(peer.address) / f"{file_stem}.dcm", content, 0o640)
-            except OSError as error:
-                raise Unreachable(f"cannot write to {peer.address}: {error.strerror}") from None
+            before_sending()
+            _write(Path(peer.address) / f"{file_stem}.dcm", content)
 
 
 def echo(peer: Peer, settings: Settings) -> None:
@@ -51,15 +64,26 @@ def echo(peer: Peer, settings: Settings) -> None:
                 raise Unreachable(f"{peer.address} is not a folder that Densa can write to")
 
 
-def _c_store(peer: Peer, settings: Settings, content: bytes) -> None:
+def _write(path: Path, content: bytes) -> None:
+    try:
+        write_atomically(path, content, 0o640)
+    except OSError as error:
+        fault = NoAnswer if os.access(path, os.F_OK) else Unreachable
+        raise fault(f"cannot write to {path.parent}: {error.strerror}") from None
+
+
+def _c_store(
+    peer: Peer, settings: Settings, content: bytes, before_sending: Callable[[], None]
+) -> None:
     dataset = dcmread(BytesIO(content))
     # Offered apart, so that the file's own syntax is used if the peer has it at all.
     syntaxes = ExplicitVRLittleEndian, ImplicitVRLittleEndian
     contexts = [build_context(dataset.SOPClassUID, syntax) for syntax in syntaxes]
     with associated(peer, settings, contexts) as association:
+        before_sending()
         status = association.send_c_store(dataset).get("Status")
     if status is None:
-        raise Unreachable("no answer to C-STORE")
+        raise NoAnswer("no answer to C-STORE")
     if code_to_category(status) not in (STATUS_SUCCESS, STATUS_WARNING):  # a warning means stored
         raise Rejected(f"C-STORE status 0x{status:04X}")
 
@@ -79,7 +103,9 @@ def _stow(peer: Peer, settings: Settings, content: bytes) -> None:
             allow_redirects=False,
         )
     if answer.status_code != 200:
-        fault = Rejected if answer.status_code in (202, 400, 409, 413, 415) else Unreachable
+        fault = _STOW_FAULTS.get(answer.status_code, NoAnswer)
+        if answer.is_redirect:
+            fault = Unreachable
         raise fault(f"STOW-RS answered HTTP {answer.status_code}")
     try:
         body = answer.json()
@@ -88,6 +114,6 @@ def _stow(peer: Peer, settings: Settings, content: bytes) -> None:
         failed = any(result.get(tag, {}).get("Value") for tag in ("00081198", "0008119A"))
         stored = result.get("00081199", {}).get("Value")
     except (ValueError, AttributeError, IndexError):
-        raise Unreachable("the answer to STOW-RS is not DICOM JSON; is the URL right?") from None
+        raise NoAnswer("the answer to STOW-RS is not DICOM JSON; is the URL right?") from None
     if failed or not stored:
-        raise Rejected("STOW-RS did not list the instance as stored")
+        raise NoAnswer("STOW-RS did not list the instance as stored")
