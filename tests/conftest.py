@@ -1,16 +1,17 @@
 import os
+import shutil
 from contextlib import ExitStack
 
 import pytest
 import requests
 import timm
 import torch
-from hypothesis import HealthCheck
+from hypothesis import HealthCheck, Phase
 from hypothesis import settings as hypothesis_settings
 from safetensors.torch import save_file
 
 from densa.dicom.file import quieten_pydicom
-from densa.model_card import find_model
+from densa.model_card import CARD_FILE, find_model, read_card
 from densa.settings import Settings
 from densa_node.app import Node
 from densa_node.demo.run import free_port
@@ -26,6 +27,7 @@ hypothesis_settings.register_profile(
     derandomize=True,
     deadline=None,
     database=None,
+    phases=[Phase.explicit, Phase.generate],  # shrinking a node's whole run takes minutes
     suppress_health_check=list(HealthCheck),
 )
 hypothesis_settings.load_profile("seeded")
@@ -50,13 +52,13 @@ def model():
 
 
 @pytest.fixture
-def make_rig(tmp_path, model):
+def make_rig(tmp_path):
     def make(**settings):
         settings.setdefault("data_dir", tmp_path / "data")
         if "destinations" not in settings:
             (tmp_path / "outbox").mkdir(exist_ok=True)
             settings.setdefault("send_to", [str(tmp_path / "outbox")])
-        return Rig(Settings(**settings), model)
+        return Rig(Settings(**settings))
 
     return make
 
@@ -66,11 +68,29 @@ def rig(make_rig):
     return make_rig()
 
 
+@pytest.fixture(scope="session")
+def denser_model(tmp_path_factory):
+    """The default model with its boundaries moved, so that it calls everything d."""
+    folder = shutil.copytree(find_model(None), tmp_path_factory.mktemp("models") / "denser")
+    card = read_card(folder)
+    moved = card.calibration.model_copy(update={"offsets": (0, 0, 0, 99)})
+    (folder / CARD_FILE).write_text(
+        card.model_copy(update={"name": "denser", "calibration": moved}).model_dump_json()
+    )
+    return folder
+
+
 @pytest.fixture
 def pacs():
     archive = Pacs().start()
     yield archive
     archive.stop()
+
+
+@pytest.fixture
+def site(make_rig, pacs):
+    """A rig that reports to `pacs`."""
+    return make_rig(send_to=[pacs.address])
 
 
 @pytest.fixture

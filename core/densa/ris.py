@@ -59,3 +59,11 @@ def entries_by_accession(rows: Iterable[Row]) -> dict[str, RisEntry]:
     for row in rows:
         grouped[accession_key(row["accession"])].append(row)
     return {accession: RisEntry(accession, same) for accession, same in grouped.items()}
+
+
+def patient_key(patient_id: str) -> str:
+    """A patient's ID as training knows it, so that one patient stays in one fold.
+
+    Spreadsheets drop leading zeros, and taking two patients for one does no harm there.
+    """
+    return patient_id.upper().lstrip("0") or "0"

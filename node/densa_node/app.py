@@ -1,6 +1,5 @@
 """The running node: its parts, the threads that drive them, and an orderly stop."""
 
-import fcntl
 import gc
 import logging
 import os
@@ -20,12 +19,14 @@ from densa_node.admin.overview import Monitor
 from densa_node.dimse.listener import DimseServer
 from densa_node.retraining.jobs import TrainingJobs
 from densa_node.retraining.models import Models
-from densa_node.storage.data_folder import DataFolder
+from densa_node.storage.data_folder import DataFolder, locked, prepare
+from densa_node.workflow.delivery import DeliveryWorker
+from densa_node.workflow.destinations import follow_settings
 from densa_node.workflow.intake import Intake
-from densa_node.workflow.outbox import DeliveryWorker
 from densa_node.workflow.queue import WorkQueue
 from densa_node.workflow.repeating import RepeatingThread
-from densa_node.workflow.retention import purge
+from densa_node.workflow.retention import expire_identities, purge, remove_traces
+from densa_node.workflow.timers import Timers
 
 log = logging.getLogger(__name__)
 
@@ -35,15 +36,6 @@ DRAIN_SECONDS = 20
 class Node:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.data = DataFolder(settings)
-        self.models = Models(self.data)
-        self.intake = Intake(self.data)
-        self.queue = WorkQueue(self.data, self.models.active)
-        self.training = TrainingJobs(self.data, self.models)
-        self.delivery_workers = {
-            d.name: DeliveryWorker(self.data, d) for d in settings.all_destinations
-        }
-        self.dispatcher: Dispatcher
         self._stack = ExitStack()
 
     def __enter__(self) -> "Node":
@@ -57,6 +49,7 @@ class Node:
 
     def _start(self, stack: ExitStack) -> None:
         """Parts stop in the opposite order: the edges, then the work, then delivery."""
+        self._open(stack)
         settings, data = self.settings, self.data
 
         def repeat(name: str, step: Callable[[], object], rest: float) -> RepeatingThread:
@@ -64,39 +57,55 @@ class Node:
             stack.callback(thread.stop, DRAIN_SECONDS)
             return thread
 
-        stack.callback(data.ledger.close)
-        lock = stack.enter_context((settings.data_dir / "lock").open("a"))
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise DensaError(f"another node is using {settings.data_dir}") from None
-        self.token = publish_contact(settings)
-        data.recover()
-        self.queue.resume()
-        delivery_workers = [
-            repeat(name, c.deliver_next, 0.5) for name, c in self.delivery_workers.items()
-        ]
+        workers = self.delivery_workers
+        senders = [repeat(name, worker.deliver_next, 0.5) for name, worker in workers.items()]
 
-        def wake_delivery() -> None:
-            for worker in delivery_workers:
-                worker.wake()
+        def wake_senders() -> None:
+            for thread in senders:
+                thread.wake()
 
-        def retry_now() -> None:
-            for worker in self.delivery_workers.values():
-                worker.retry_now()
-            wake_delivery()
+        def end_pauses() -> None:
+            for worker in workers.values():
+                worker.end_pause()
+            wake_senders()
 
-        data.on_resend = retry_now
         dispatcher = load_dispatcher("celery" if settings.broker else "local")
-        self.dispatcher = dispatcher(settings, self.queue, self.models.find(""))
+        self.dispatcher: Dispatcher = dispatcher(settings, self.queue, self.first_model)
         stack.callback(self.dispatcher.close)
-        data.on_work, data.on_delivery = self.dispatcher.notify, wake_delivery
+        data.on_work, data.on_delivery = self.dispatcher.notify, wake_senders
+        data.on_resend = end_pauses
         stack.callback(DimseServer(self.intake).close, DRAIN_SECONDS)
         repeat("timers", self._tick, 0.25)
-        repeat("retention", partial(purge, data), 2)
+        repeat("retention", lambda: purge(data) or expire_identities(data), 2)
+        repeat("traces", partial(remove_traces, data), 60)
         repeat("retraining", self.training.run_next, 1)
         stack.callback(self.training.stopping.set)
         self._start_web(stack)
+
+    def _open(self, stack: ExitStack) -> None:
+        """Take the data folder, and carry on from whatever state it was left in."""
+        settings = self.settings
+        stack.enter_context(locked(settings.data_dir))
+        prepare(settings)
+        self.data = data = DataFolder(settings)
+        stack.callback(data.ledger.close)
+        self.models = Models(data)
+        self.token = publish_contact(settings)
+        self.intake = Intake(data)
+        self.timers = Timers(self.intake)
+        self.queue = WorkQueue(data, self.models.active)
+        self.training = TrainingJobs(data, self.models)
+        self.delivery_workers = {d.name: DeliveryWorker(data, d) for d in settings.all_destinations}
+        data.recover()
+        for path in data.orphans:
+            log.warning("%s is not in the ledger; send it to the node again, or remove it", path)
+        self.timers.resume()
+        follow_settings(self.intake.life)
+        try:
+            self.first_model = self.models.find("")
+        except DensaError as error:  # images are still received, and wait for a model
+            log.error("%s", error)
+            self.first_model = self.models.initial
 
     def _start_web(self, stack: ExitStack) -> None:
         # These are slow to import, and senders need not wait for that.
@@ -118,6 +127,7 @@ class Node:
         stack.callback(WebServer(services, DRAIN_SECONDS).close)
 
     def _tick(self) -> None:
+        self.timers.tick()
         self.queue.expire()
         slots = sum(worker.slots for worker in self.queue.workers())
         for _ in range(self.queue.waiting(max(1, slots))):
@@ -137,8 +147,8 @@ def run_node(settings: Settings) -> None:
             "Densa %s listens as %s. It is not a certified medical device.", __version__, place
         )
         log.info("console: %s, token in %s", local_url(settings), settings.data_dir / TOKEN_FILE)
-        active = node.models.find("")
-        if settings.model and active.digest != node.models.find(settings.model).digest:
+        active = node.first_model
+        if settings.model and active.digest != node.models.initial.digest:
             log.warning("%s was promoted, and serves instead of the model setting", active.name)
         if not settings.all_destinations:
             log.warning("no destination is set, so reports stay in the ledger")

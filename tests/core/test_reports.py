@@ -8,6 +8,7 @@ from pydicom import dcmread
 
 from densa.dicom.record import describe
 from densa.grading.terms import Category
+from densa.model_card import DEFAULT
 from densa.reports import wording
 from densa_node.demo.run import summary_of
 from support.exams import cited, encoded, exam, image, save, uids
@@ -139,7 +140,7 @@ def test_dsr2html_leads_with_the_result(reports_for, tmp_path):
         f"BI-RADS density {study['category']}",
         wording.MQSA[study["category"]],
         "unverified",
-        "default-1",
+        DEFAULT,
     ):
         assert words in top
 

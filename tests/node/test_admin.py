@@ -2,19 +2,15 @@
 
 import platform
 import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 import requests
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from sqlalchemy import text
 from typer.testing import CliRunner
 
 from densa.errors import DensaError
-from densa.model_card import CARD_FILE, find_model, read_card
+from densa.model_card import DEFAULT
 from densa.protocol.retraining import Comparison, JobRequest, Standing
 from densa_node.admin import actions, labels
 from densa_node.admin.accounts import Accounts, LoginRefused, TooManyAttempts
@@ -22,22 +18,10 @@ from densa_node.admin.audit import audit_trail
 from densa_node.cli import admin
 from densa_node.demo.run import free_port, summary_of
 from densa_node.retraining.jobs import TrainingJobs
-from densa_node.storage.rows import Row
 from densa_node.workflow.retention import purge
 from support.exams import DENSE, FATTY, TINY, exam, image, save
 from support.peers import running, storescu
 from support.processes import DENSA, eventually
-
-
-def test_the_migrations_build_the_tables_that_the_code_uses(rig):
-    with rig.data.ledger.reading() as session:
-        assert (
-            compare_metadata(MigrationContext.configure(session.connection()), Row.metadata) == []
-        )
-    with rig.data.ledger.writing() as session:
-        session.execute(text("UPDATE alembic_version SET version_num = 'future'"))
-    with pytest.raises(DensaError, match="later Densa"):
-        rig.restart()
 
 
 def test_search_export_and_delete(start_node, tmp_path):
@@ -128,18 +112,6 @@ def test_a_login_cookie_needs_the_csrf_token_and_opens_no_dicomweb(start_node):
     assert browser.get(f"{node.url}/dicom-web/studies").status_code == 401
 
 
-@pytest.fixture
-def denser_model(tmp_path):
-    """The default model with its boundaries moved, so that it calls everything d."""
-    folder = shutil.copytree(find_model(None), tmp_path / "denser")
-    card = read_card(folder)
-    moved = card.calibration.model_copy(update={"offsets": (0, 0, 0, 99)})
-    (folder / CARD_FILE).write_text(
-        card.model_copy(update={"name": "denser", "calibration": moved}).model_dump_json()
-    )
-    return folder
-
-
 def test_a_worse_or_uncompared_model_needs_force(rig, denser_model):
     candidate, active = rig.models.add(denser_model), rig.models.find("")
     with pytest.raises(DensaError, match="not been compared"):
@@ -170,10 +142,10 @@ def test_promotion_from_the_shell_reaches_a_running_node_mid_study(
     storescu(node.port, save(images[2:], tmp_path))
     assert re.search(r"density d.*Model denser", summary_of(pacs.wait()[0]), re.S)
     assert re.search(r"denser +\w+ +yes", shell("models", "list"))
-    assert "default-1 is active" in shell("models", "rollback")
+    assert f"{DEFAULT} is active" in shell("models", "rollback")
     shell("studies", "reprocess", 1)
-    assert "Model default-1" in summary_of(pacs.wait(2)[1])
-    assert '"model": "default-1"' in shell("studies", "show", 1)
+    assert f"Model {DEFAULT}" in summary_of(pacs.wait(2)[1])
+    assert f'"model": "{DEFAULT}"' in shell("studies", "show", 1)
 
 
 def labelled_site(rig, count):

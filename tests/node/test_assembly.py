@@ -1,4 +1,4 @@
-"""Grouping, readiness, late images, duplicates and conflicts."""
+"""Grouping, readiness, late images and duplicates."""
 
 import copy
 from datetime import date, timedelta
@@ -12,12 +12,20 @@ from densa.protocol.work import Outcome
 from densa_node.admin import actions
 from densa_node.demo.run import summary_of
 from densa_node.storage.spool import Incoming, Refused
-from densa_node.workflow.retention import purge
-from densa_worker.inference.job import run_job
-from support.exams import DENSE, FATTY, cited, encoded, exam, image, modified, uids, wavelet
-from support.rig import WORKER
-
-QUIET = 31
+from densa_node.workflow.intake import MAX_HOLD_SECONDS
+from support.exams import (
+    DENSE,
+    FATTY,
+    cited,
+    encoded,
+    exam,
+    image,
+    lopsided,
+    modified,
+    uids,
+    wavelet,
+)
+from support.rig import QUIET, WORKER, work_on
 
 
 def days_ago(days):
@@ -32,6 +40,33 @@ def test_four_views_are_reported_once_the_transfer_has_ended(rig):
     rig.run()
     assert rig.study()["state"] == "delivered"
     assert [cited(report) for report in rig.reports()] == [uids(images)]
+
+
+def test_the_quiet_time_does_not_run_while_a_transfer_is_open(rig):
+    images = lopsided()
+    transfer = rig.send([*images[:2], image(PatientID="BETWEEN")], end=False)
+    rig.run(after=10 * QUIET)
+    rig.send(images[2:], transfer=transfer)
+    rig.run()
+    assert [cited(report) for report in rig.reports()] == [uids(images)]
+
+
+def test_the_quiet_time_starts_when_the_transfer_ends(rig):
+    transfer = rig.send(exam()[:2], end=False)
+    rig.run(after=100)
+    transfer.end(cleanly=False)
+    rig.run(after=29)
+    assert rig.states() == ["waiting"]
+    rig.run(after=2)
+    assert rig.states() == ["delivered"]
+
+
+def test_an_association_that_never_closes_holds_no_study_for_long(rig):
+    rig.send([*exam(), *exam(PatientID="B")[:2], *exam(PatientID="C")], end=False)
+    rig.run(after=QUIET)
+    assert rig.states() == ["delivered", "waiting", "waiting"]
+    rig.run(after=MAX_HOLD_SECONDS)
+    assert rig.states() == ["delivered"] * 3
 
 
 def test_a_second_open_transfer_holds_the_study(rig):
@@ -112,7 +147,7 @@ def test_an_image_that_arrives_during_the_conclusion_voids_it(rig):
     rig.now += QUIET
     lease = rig.queue.claim(WORKER)
     rig.send(images[3:])
-    rig.queue.finish(lease.id, run_job(lease.job, rig.model))
+    rig.queue.finish(lease.id, work_on(lease))
     rig.run()
     assert [cited(report) for report in rig.reports()] == [uids(images)]
 
@@ -137,23 +172,6 @@ def test_a_sound_copy_replaces_a_damaged_one(rig):
     assert (rig.study()["state"], len(rig.files())) == ("delivered", 1)
 
 
-@pytest.mark.parametrize("reported", [True, False])
-def test_the_same_uid_under_another_patient_is_a_conflict(rig, reported):
-    rig.send(images := exam(PatientID="A"))
-    if reported:
-        rig.run()
-    for dataset in images:
-        dataset.PatientID = "B"
-    rig.send(images)
-    rig.run(after=QUIET)
-    assert [s["state"] for s in rig.studies()] == [
-        "delivered" if reported else "conflict",
-        "conflict",
-    ]
-    assert [report.PatientID for report in rig.reports()] == ["A"] * reported
-    assert len(rig.files()) == 8
-
-
 def test_our_own_report_is_dropped_and_leaves_timers_alone(rig):
     rig.send(exam())
     rig.run()
@@ -162,11 +180,11 @@ def test_our_own_report_is_dropped_and_leaves_timers_alone(rig):
     assert rig.study() == before and len(rig.files()) == 4
 
 
-@pytest.mark.parametrize(
-    "difference", [{"PatientID": "B"}, {"IssuerOfPatientID": "B"}, {"PatientName": "B"}]
-)
-def test_two_patients_under_one_study_uid_are_never_combined(rig, difference):
-    one, other = exam(StudyInstanceUID="1.2")[::2], exam(StudyInstanceUID="1.2", **difference)[1::2]
+def test_two_patients_under_one_study_uid_are_never_combined(rig):
+    one, other = (
+        exam(StudyInstanceUID="1.2")[::2],
+        exam(StudyInstanceUID="1.2", PatientID="B")[1::2],
+    )
     rig.send(one + other)
     rig.run(after=QUIET)
     assert [cited(report) for report in rig.reports()] == [uids(one), uids(other)]
@@ -189,7 +207,7 @@ def test_today_goes_before_priors_and_the_age_limit_holds(make_rig):
         rig.send(exam(StudyDate=days_ago(age)))
     while not rig.reports():
         lease = rig.queue.claim(WORKER)
-        rig.queue.finish(lease.id, run_job(lease.job, rig.model))
+        rig.queue.finish(lease.id, work_on(lease))
     assert rig.reports()[0].StudyDate == days_ago(0)
     rig.run(after=QUIET)
     assert [study["state"] for study in rig.studies()] == ["not_assessed", "delivered", "delivered"]
@@ -208,13 +226,14 @@ def test_an_image_that_keeps_killing_workers_costs_only_itself(rig):
     (poison,) = rig.files()
     rig.send(exam())
     rig.now += QUIET
-    for _ in range(20):
+    for _ in range(30):
+        rig.now += 2
         if lease := rig.queue.claim(WORKER):
             if poison in [getattr(one, "path", None) for one in lease.job.images]:
                 rig.now += 16  # its worker dies and says nothing
                 rig.queue.expire()
             else:
-                rig.queue.finish(lease.id, run_job(lease.job, rig.model))
+                rig.queue.finish(lease.id, work_on(lease))
     failed, sound = rig.studies()
     assert (failed["state"], failed["reason"]) == ("failed", "the worker was lost (3 attempts)")
     assert sum(one["used"] for one in sound["images"]) == 4
@@ -226,6 +245,7 @@ def test_a_conclusion_that_keeps_failing_ends_visibly_and_can_be_repeated(rig):
     rig.now += QUIET
     while lease := rig.queue.claim(WORKER):
         rig.queue.finish(lease.id, Outcome(failure="the worker process crashed"))
+        rig.now += QUIET
     assert (rig.study()["state"], rig.study()["reason"]) == ("failed", "the worker process crashed")
     actions.reprocess(rig.data, rig.study()["id"], "test")
     rig.run()
@@ -242,7 +262,8 @@ def test_a_heartbeat_keeps_a_lease_and_a_late_result_is_dropped(rig):
     assert rig.queue.claim(WORKER) is None
     rig.now += 10
     rig.queue.expire()
-    rig.queue.finish(lease.id, run_job(lease.job, rig.model))
+    rig.queue.finish(lease.id, work_on(lease))
+    rig.now += 2
     assert rig.queue.claim(WORKER).job == lease.job
 
 
@@ -283,24 +304,6 @@ def test_a_header_that_claims_gigabytes_is_refused(rig):
         rig.send([encoded(image(PixelData=None)) + sequence + b"\x42\x00\x11\x00OB\0\0\0\0\0\x7f"])
 
 
-def test_images_are_purged_after_delivery_and_never_before(rig):
-    rig.send(images := exam())
-    rig.run(deliver=False)
-    rig.now += 30 * 86_400
-    purge(rig.data)
-    assert len(rig.files()) == 4
-    rig.run()
-    rig.now += 6 * 86_400
-    purge(rig.data)
-    assert len(rig.files()) == 4
-    rig.now += 2 * 86_400
-    purge(rig.data)
-    assert not rig.files() and rig.study()["category"]
-    rig.send(images)
-    rig.run(after=QUIET)
-    assert len(rig.reports()) == 1
-
-
 def test_reprocessing_reports_only_a_changed_result(rig):
     rig.send(exam())
     rig.run()
@@ -316,7 +319,7 @@ def test_any_order_of_arrival_ends_in_the_same_reports(make_rig, tmp_path_factor
     exams = {
         who: exam(PatientID=who, StudyInstanceUID="1.2", AcquisitionTime="1000") for who in "AB"
     }
-    early = image(PatientID="A", StudyInstanceUID="1.2", AcquisitionTime="0900")
+    early = image(density=FATTY, PatientID="A", StudyInstanceUID="1.2", AcquisitionTime="0900")
     arrivals = [*exams["A"], *exams["B"], early, copy.deepcopy(exams["B"][0])]
     for index in data.draw(st.permutations(range(len(arrivals)))):
         rig.send([arrivals[index]])

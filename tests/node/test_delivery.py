@@ -6,31 +6,157 @@ from io import BytesIO
 import pytest
 from pydicom import dcmread
 
-from densa_node.admin import actions
-from support.exams import exam, image
+from densa.dicom.rejection import rejected_uids
+from densa.settings import Settings
+from densa_node.admin import actions, destinations
+from densa_node.admin.check import run_checks
+from densa_node.storage.database import DiskFull
+from support.exams import exam, image, lopsided, uids
 from support.peers import Pacs
+from support.rig import QUIET
 
 
 def delivery(rig):
     return rig.study()["reports"][0]["deliveries"][0]
 
 
-def test_a_pacs_that_is_down_is_retried_with_back_off_across_a_restart(make_rig):
-    pacs = Pacs()
-    rig = make_rig(send_to=[pacs.address])
-    rig.send(exam())
+def ledger_checks(settings):
+    """What `densa check` says, short of loading the model."""
+    for name, fault in run_checks(settings):
+        yield name, fault
+        if name.startswith("waiting reports"):
+            return
+
+
+def test_a_refused_report_is_retried_with_back_off(site, pacs):
+    pacs.status = 0xA700
+    site.send(exam())
     waits = []
     for _ in range(11):
-        rig.run(after=waits[-1] if waits else 0)
-        waits.append(round(delivery(rig)["due_at"] - rig.now))
+        site.run(after=waits[-1] if waits else 0)
+        waits.append(round(delivery(site)["due_at"] - site.now))
     assert waits == [1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300]
-    assert "cannot connect" in delivery(rig)["error"] and rig.study()["state"] == "delivering"
-    pacs.start()
-    rig.restart()
-    rig.run(after=300)
+    pacs.status = 0
+    site.delivery_workers[0].retry_now()
+    site.run()
+    assert site.states() == ["delivered"] and len(uids(pacs.received)) == 1
+
+
+@pytest.mark.parametrize("prompt", ["echo", "restart", "half a minute"])
+def test_after_an_outage_every_report_goes_at_once(site, pacs, prompt):
     pacs.stop()
-    assert [r.SOPInstanceUID for r in pacs.received] == [r.SOPInstanceUID for r in rig.reports()]
-    assert rig.study()["state"] == "delivered"
+    for patient in "ABC":
+        site.send(exam(PatientID=patient))
+    for _ in range(30):
+        site.run(after=10)
+    assert "cannot connect" in site.studies()[0]["reports"][0]["deliveries"][0]["error"]
+    pacs.start()
+    if prompt == "echo":
+        site.delivery_workers[0].retry_now()
+    if prompt == "restart":
+        site.restart()
+    site.run(after=30 if prompt == "half a minute" else 0)
+    assert site.states() == ["delivered"] * 3 and len(pacs.received) == 3
+
+
+def test_reports_that_the_pacs_aborts_on_wait_by_themselves(site, pacs):
+    pacs.aborts_on = set("ABCDEF")
+    for patient in "ABCDEF":
+        site.send([image(PatientID=patient)])
+    for _ in range(3):
+        site.run(after=QUIET)
+    site.send(exam(PatientID="NEXT"))
+    site.run(after=QUIET, deliver=False)
+    site.delivery_workers[0].deliver_next()
+    assert site.states() == ["delivering"] * 6 + ["delivered"]
+
+
+def test_a_purged_scorecard_holds_nothing_up(make_rig, pacs, tmp_path):
+    place = {"name": "pacs", "address": pacs.address, "reports": ["tid1500", "scorecard"]}
+    rig = make_rig(destinations=[place])
+    rig.send(exam())
+    rig.run()
+    rig.purge()
+    rig.restart(destinations=[place, {"address": str(tmp_path), "reports": ["scorecard"]}])
+    actions.resend(rig.data, 1, "test")
+    rig.run()
+    assert [report.Modality for report in pacs.received] == ["OT", "SR", "SR"]
+    assert len(list(tmp_path.glob("*.dcm"))) == 1 and rig.states() == ["delivered"]
+
+
+def test_a_report_is_not_sent_again_while_its_delivery_cannot_be_recorded(site, pacs, monkeypatch):
+    site.send(exam())
+    site.run(deliver=False)
+    writing = site.data.ledger.writing
+
+    def full_once_sent(**options):
+        if pacs.received:
+            raise DiskFull("full")
+        return writing(**options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(site.data.ledger, "writing", full_once_sent)
+        for _ in range(3):
+            site.now += 60
+            with pytest.raises(DiskFull):
+                site.deliver()
+    site.run()
+    assert (len(pacs.received), site.states()) == (1, ["delivered"])
+
+
+@pytest.mark.parametrize("name", [{}, {"name": "pacs"}])
+def test_reports_follow_a_corrected_address(make_rig, pacs, name):
+    rig = make_rig(destinations=[{"address": Pacs().address, **name}])
+    rig.send(exam())
+    rig.run()
+    corrected = [{"address": pacs.address, **name}]
+    findings = dict(ledger_checks(Settings(data_dir=rig.settings.data_dir, destinations=corrected)))
+    assert not any(findings.values()) and bool(name) != (f"go to {pacs.address}" in str(findings))
+    rig.restart(destinations=corrected)
+    rig.run()
+    assert (len(pacs.received), rig.states()) == (1, ["delivered"])
+
+
+@pytest.mark.parametrize(("new", "state"), [("new", "delivered"), (None, "assessed")])
+def test_stranded_reports_fail_the_check_until_moved_or_dropped(make_rig, pacs, new, state):
+    rig = make_rig(destinations=[{"name": "old", "address": Pacs().address}])
+    rig.send(exam())
+    rig.run()
+    rig.restart(destinations=[{"name": "new", "address": pacs.address}])
+    rig.run(after=QUIET)
+    assert "1 wait for old" in dict(ledger_checks(rig.settings))["waiting reports"]
+    if not new:
+        rig.restart(destinations=[])
+    destinations.reassign(rig.data, "old", new, "ann")
+    rig.run()
+    assert (len(pacs.received), rig.states()) == (int(bool(new)), [state])
+    assert not any(dict(ledger_checks(rig.settings)).values())
+
+
+@pytest.mark.parametrize("meanwhile", [[], [{"name": "other", "address": "/", "senders": ["X"]}]])
+def test_a_destination_that_is_put_back_hears_what_changed_meanwhile(site, pacs, meanwhile):
+    site.send(exam(PatientID="A"))
+    site.run()
+    site.restart(send_to=[], destinations=meanwhile)
+    actions.withdraw(site.data, 1, "ann")
+    site.restart(send_to=[pacs.address])
+    site.run()
+    assert pacs.got() == [("A", "d"), ("A", None)]
+
+
+def test_a_destination_can_ask_for_rejection_notes(make_rig, pacs, tmp_path):
+    place = {"address": pacs.address, "reject_superseded": True}
+    rig, images = make_rig(destinations=[place, {"address": str(tmp_path)}]), lopsided()
+    for part in (images[:2], images[2:3], images[3:]):
+        rig.send(part)
+        rig.run(after=QUIET)
+    first, safety, second, quality, _ = pacs.received
+    for note, report, title in ((safety, first, "113037"), (quality, second, "113001")):
+        assert rejected_uids(note) == (report.SOPInstanceUID,)
+        assert (note.ConceptNameCodeSequence[0].CodeValue, note.PatientID) == (title, "SYNTHETIC")
+    assert len(list(tmp_path.glob("*.dcm"))) == 3
+    rig.send([safety], "PACS")
+    assert rig.states() == ["delivered"] and len(rig.files()) == 4
 
 
 @pytest.mark.parametrize("fault", [{"status": 0xA700}, {"delay": 3}])
@@ -135,3 +261,25 @@ def test_only_a_clean_stow_answer_is_success(make_rig, status, body, state):
         rig.send(exam())
         rig.run()
     assert rig.study()["state"] == state
+
+
+@pytest.mark.parametrize("answer", [500, 409, None])
+def test_a_stow_failure_on_one_report_holds_up_no_other(make_rig, answer):
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            is_bad = b"POISON" in self.rfile.read(int(self.headers["Content-Length"]))
+            if answer or not is_bad:
+                self.send_response(answer if is_bad else 200)
+                self.end_headers()
+                self.wfile.write(json.dumps(STORED).encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        rig = make_rig(send_to=[f"http://127.0.0.1:{server.server_port}"])
+        for patient in ("POISON", "NEXT"):
+            rig.send(exam(PatientID=patient))
+            rig.run()
+        server.shutdown()
+    assert rig.states() == ["delivering", "delivered"]
+    actions.withdraw(rig.data, 1, "ann")  # only a clear refusal means that it does not have it
+    assert len(rig.studies()[0]["reports"]) == (1 if answer == 409 else 2)

@@ -1,6 +1,7 @@
 """Drawn exams, in any shape that a test needs."""
 
 import copy
+import re
 from functools import cache
 from io import BytesIO
 
@@ -12,6 +13,7 @@ from pydicom.sr.coding import Code
 
 from densa.grading.terms import SLOTS, Side, View
 from densa.reports.header import item
+from densa_node.demo.run import summary_of
 from densa_node.demo.synthetic import draw_breast, mammogram
 
 FATTY, DENSE = 0.0, 0.95
@@ -123,3 +125,16 @@ def rejection_note(datasets, title="113001", **attributes):
     )
     note.update(item(**attributes))
     return note
+
+
+def stated(report):
+    """The category that a TID 1500 report gives, or None."""
+    found = re.match(r"BI-RADS density (\w)", summary_of(report))
+    return found and found[1]
+
+
+def presentation_state(dataset):
+    """An object of the same study that is no picture."""
+    kind = uid.GrayscaleSoftcopyPresentationStateStorage
+    fields = {"SOPClassUID": kind, "SOPInstanceUID": uid.generate_uid(), "Modality": "PR"}
+    return changed([dataset], **fields, PixelData=None)[0]

@@ -13,6 +13,7 @@ import requests
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 from densa_node.demo.run import free_port
+from support.exams import stated
 from support.processes import eventually, kill, listening, spawn
 
 ROOT = Path(__file__).parents[2]
@@ -67,6 +68,7 @@ class Pacs:
 
     def __init__(self):
         self.port, self.received, self.status, self.delay = free_port(), [], 0, 0
+        self.aborts_on = set()
         self.address = f"PACS@127.0.0.1:{self.port}"
         self.entity = AE("PACS")
         self.entity.supported_contexts = AllStoragePresentationContexts
@@ -80,6 +82,10 @@ class Pacs:
     def stop(self):
         self.entity.shutdown()
 
+    def got(self):
+        """Each report's patient and category, in their order of arrival."""
+        return [(r.PatientID, stated(r)) for r in self.received if r.Modality == "SR"]
+
     def wait(self, count=1):
         eventually(lambda: len(self.received) >= count)
         return self.received
@@ -88,6 +94,8 @@ class Pacs:
         event.dataset.file_meta = event.file_meta
         self.received.append(event.dataset)
         time.sleep(self.delay)
+        if event.dataset.PatientID in self.aborts_on:
+            event.assoc.abort()
         return self.status
 
 

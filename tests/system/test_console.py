@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from densa.model_card import DEFAULT
 from densa_node.admin.accounts import Accounts
 from support.exams import DENSE, FATTY, exam, image, save
 from support.peers import Pacs, program, storescu
@@ -120,5 +121,5 @@ def test_retraining_from_labels_to_rollback(page, start_node, tmp_path):
     press(page, "Reprocess")
     says(page, "Model calibrated-")
     visit(page, "Models")
-    press(page, "Roll back to default-1")
-    expect(page.locator("h2:has(.active)")).to_contain_text("default-1")
+    press(page, f"Roll back to {DEFAULT}")
+    expect(page.locator("h2:has(.active)")).to_contain_text(DEFAULT)

@@ -12,6 +12,14 @@ from densa.settings import Settings
 from densa_node.remote import tls
 from densa_node.remote.sending import echo
 from densa_node.retraining.models import models_in
+from densa_node.storage.data_folder import LEDGER_FILE, DataFolder, ledger_revision
+from densa_node.storage.upgrade import REVISIONS, check_pages
+from densa_node.workflow.destinations import (
+    destinations_by_deliveries,
+    last_destinations,
+    renamings,
+    undelivered,
+)
 
 
 class _NoWork:
@@ -32,24 +40,49 @@ def run_checks(settings: Settings) -> Iterator[tuple[str, str | None]]:
         checks["TLS files"] = partial(tls.context, settings.tls, server=False)
     for place in settings.all_destinations:
         checks[f"destination {place.name}"] = partial(echo, place, settings)
+    checks["waiting reports"] = partial(_waiting_reports, settings)
     if settings.broker:
         checks["broker"] = partial(_dispatcher, "celery", settings)
     checks["model"] = partial(_dispatcher, "local", settings.model_copy(update={"workers": 1}))
     yield "settings", None
     for name, check in checks.items():
         try:
-            check()
-            yield name, None
+            remark = check()
+            yield f"{name}: {remark}" if isinstance(remark, str) else name, None
         except (DensaError, OSError) as error:
             yield name, str(error)
 
 
-def _data_folder(settings: Settings) -> None:
+def _data_folder(settings: Settings) -> str | None:
     nearest = next(p for p in (settings.data_dir, *settings.data_dir.parents) if p.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise DensaError(f"this user cannot write to {nearest}; change data_dir or its owner")
     if shutil.disk_usage(nearest).free <= settings.disk_reserve_mb * 2**20:
         raise DensaError("free space is below disk_reserve_mb, so every image would be refused")
+    if not (revision := ledger_revision(settings)):
+        return None
+    check_pages(settings.data_dir / LEDGER_FILE)
+    return None if revision == REVISIONS[-1] else "its ledger is upgraded at the next start"
+
+
+def _waiting_reports(settings: Settings) -> str | None:
+    """Reports that wait for a destination which these settings no longer have."""
+    if not (revision := ledger_revision(settings)):
+        return None
+    data, places = DataFolder(settings, any_revision=True), settings.all_destinations
+    with closing(data.ledger), data.ledger.reading() as session:
+        waiting = undelivered(session)
+        known = (destinations_by_deliveries if revision == "1" else last_destinations)(session)
+    moves, notes = renamings(known, places), []
+    for name in sorted(waiting.keys() - {place.name for place in places}):
+        count, _ = waiting[name]
+        if name not in moves:
+            raise DensaError(
+                f"{count} wait for {name}, which is not in the settings; put it back, or use "
+                "`densa destinations move` or `drop`"
+            )
+        notes.append(f"{count} for {name} go to {moves[name]} from the next start")
+    return "; ".join(notes) or None
 
 
 def _dispatcher(kind: str, settings: Settings) -> None:

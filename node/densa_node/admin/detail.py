@@ -1,19 +1,31 @@
 """Everything about one study: its result, images, reports and timeline."""
 
 import zlib
+from collections import defaultdict
+from typing import Literal
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from densa.dicom.patient import Patient
 from densa.frozen import Frozen
+from densa.grading.assembly import Exclusion
 from densa.grading.assessment import Assessment
-from densa.grading.selection import choose_views
 from densa.grading.terms import Category, Side, View
 from densa_node.admin.search import StudySummary
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import NotFound, get_study
-from densa_node.storage.rows import AuditEntry, Event, Image, ReportRow, Study
-from densa_node.workflow import transitions
+from densa_node.storage.rows import (
+    AuditEntry,
+    Delivery,
+    Image,
+    ReportRow,
+    State,
+    Study,
+    TimelineRow,
+)
+from densa_node.workflow.evidence import twins_of
+from densa_node.workflow.exams import HeldCopy, StudyExam, readable_exam_of
 
 
 class ImageDetail(Frozen):
@@ -24,12 +36,17 @@ class ImageDetail(Frozen):
     view: View | None
     used: bool
     reason: str | None
+    exclusion: Exclusion | None
     held: bool
     has_thumbnail: bool
 
 
+DeliveryStatus = Literal["delivering", "delivered", "held", "not_sent", "unconfirmed"]
+
+
 class DeliveryDetail(Frozen):
     destination: str
+    status: DeliveryStatus
     attempts: int
     error: str | None
     due_at: float | None
@@ -50,7 +67,23 @@ class TimelineEntry(Frozen):
     text: str
 
 
+class Identity(Frozen):
+    patient: Patient
+    image_ids: list[int]
+
+
+class Conflict(Frozen):
+    is_open: bool
+    identities: list[Identity]
+    """Those that this study's own images state."""
+    other_studies: list[StudySummary]
+    """Those that have images with the same UIDs."""
+
+
 class StudyDetail(StudySummary):
+    trial: bool
+    note: str | None
+    conflict: Conflict | None
     senders: list[str]
     due_at: float | None
     assessment: Assessment | None
@@ -63,13 +96,18 @@ def view(data: DataFolder, study_id: int, actor: str) -> StudyDetail:
     """Everything about a study. Looking is recorded."""
     with data.ledger.reading() as session:
         study = get_study(session, study_id)
-        events = session.scalars(select(Event).filter_by(study_id=study_id).order_by(Event.id))
+        exam = readable_exam_of(study)
+        lines = select(TimelineRow).filter_by(study_id=study_id).order_by(TimelineRow.id)
+        events = session.scalars(lines)
         detail = StudyDetail(
-            **{name: getattr(study, name) for name in StudySummary.model_fields},
+            **dict(_summary(study)),
+            trial=study.trial,
+            note=study.note,
+            conflict=_conflict(study, exam),
             senders=study.senders,
             due_at=study.due_at,
             assessment=study.assessment,
-            images=_images(session, study),
+            images=_images(session, study, exam),
             reports=[_report(report, study) for report in study.reports],
             timeline=[TimelineEntry(at=event.at, text=event.text) for event in events],
         )
@@ -81,36 +119,93 @@ def view(data: DataFolder, study_id: int, actor: str) -> StudyDetail:
     return detail
 
 
-def _images(session: Session, study: Study) -> list[ImageDetail]:
-    records = [image.record for image in study.images]
-    assessment, reasons = study.assessment, choose_views(records).reasons
-    if assessment:
-        reasons = {i.sop_uid: i.reason for i in assessment.images if i.reason} | reasons
+def _images(session: Session, study: Study, exam: StudyExam) -> list[ImageDetail]:
+    """The copy that counts of each object, and any row that cannot be read."""
+    result = study.assessment
+    used = result.used if result else frozenset()
+    concluded = {image.sop_uid: image.reason for image in result.images} if result else {}
     pictured = select(Image.id).filter_by(study_id=study.id).where(Image.thumbnail > b"")
     thumbnails = set(session.scalars(pictured))
-    return [
-        ImageDetail(
-            id=image.id,
-            **record.model_dump(include={"sop_uid", "modality", "side", "view"}),
-            used=bool(assessment and record.sop_uid in assessment.used),
-            reason=reasons.get(record.sop_uid),
-            held=bool(image.file),
-            has_thumbnail=image.id in thumbnails,
+
+    def reason_for(copy: HeldCopy) -> str | None:
+        uid = copy.record.sop_uid
+        if copy.failure and not copy.exclusion:
+            return copy.failure.message
+        if uid in used and uid in exam.selection.eligible:
+            return None
+        reason = exam.selection.reasons.get(uid) or concluded.get(uid)
+        if reason or study.state == State.WAITING:
+            return reason
+        return study.reason or "came after the result, which stands"
+
+    details = []
+    for image in study.images:
+        copy = exam.copies.get(image.sop_uid)
+        if copy and copy.id == image.id:
+            side, view, reason = copy.record.side, copy.record.view, reason_for(copy)
+        elif image.replaced or image.is_readable:
+            continue
+        else:
+            side, view, reason = None, None, "the ledger's record of it is damaged"
+        details.append(
+            ImageDetail(
+                id=image.id,
+                sop_uid=image.sop_uid,
+                modality=image.modality,
+                side=side,
+                view=view,
+                used=image.sop_uid in used,
+                reason=reason,
+                exclusion=image.exclusion,
+                held=bool(image.file),
+                has_thumbnail=image.id in thumbnails,
+            )
         )
-        for image, record in zip(study.images, records, strict=True)
-    ]
+    return details
+
+
+def _conflict(study: Study, exam: StudyExam) -> Conflict | None:
+    """Also for a study that has lost a conflict, so that the choice can be changed."""
+    set_aside = [c for c in exam.copies.values() if c.exclusion is Exclusion.OTHER_IDENTITY]
+    if not (exam.conflict or set_aside):
+        return None
+    holders = defaultdict(list)
+    for copy in (*exam.witnesses, *(c for c in set_aside if c.record.viewable)):
+        holders[copy.record.patient].append(copy.id)
+    others = {twin.study for image in study.images for twin in twins_of(image)}
+    return Conflict(
+        is_open=bool(exam.conflict),
+        identities=[Identity(patient=patient, image_ids=ids) for patient, ids in holders.items()],
+        other_studies=[_summary(other) for other in sorted(others, key=lambda other: other.id)],
+    )
+
+
+def _summary(study: Study) -> StudySummary:
+    return StudySummary.model_validate(study, from_attributes=True)
 
 
 def _report(report: ReportRow, study: Study) -> ReportDetail:
+    is_current = report in study.current_reports
+
+    def status(delivery: Delivery) -> DeliveryStatus:
+        if delivery.due_at:
+            return "delivering"
+        if delivery.delivered_at:
+            return "delivered"
+        if is_current and study.state == State.WAITING:
+            return "held"
+        return "unconfirmed" if delivery.sent else "not_sent"
+
+    fields = DeliveryDetail.model_fields.keys() - {"status"}
     return ReportDetail(
         id=report.id,
         format=report.format,
         sop_uid=report.sop_uid,
         category=report.category,
-        current=report.issue == study.issue,
+        current=is_current,
         deliveries=[
-            DeliveryDetail.model_validate(delivery, from_attributes=True)
-            for delivery in report.deliveries
+            DeliveryDetail(status=status(one), **{name: getattr(one, name) for name in fields})
+            for one in report.deliveries
         ],
     )
 
@@ -130,7 +225,7 @@ def report_file(
     """A report's UID and Part 10 file; by default those of the current Structured Report."""
     with data.ledger.writing() as session:
         study = get_study(session, study_id)
-        current = sorted(transitions.current_reports(study), key=lambda r: r.format != "tid1500")
+        current = sorted(study.current_reports, key=lambda r: r.format != "tid1500")
         for report in [r for r in study.reports if r.id == report_id] if report_id else current:
             if report.packed:
                 data.ledger.audit(session, actor, "downloaded a report", study_id)

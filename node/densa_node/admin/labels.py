@@ -6,7 +6,6 @@ from pathlib import Path
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from densa.dicom.patient import Patient
 from densa.frozen import Frozen
 from densa.grading.agreement import Agreement, measure_agreement
 from densa.grading.terms import Category
@@ -14,6 +13,7 @@ from densa.ris import Unmatched, entries_by_accession, read_density_table
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import get_study
 from densa_node.storage.rows import Image, Study
+from densa_node.workflow.exams import readable_exam_of
 
 
 class SkippedRow(Frozen):
@@ -46,9 +46,12 @@ def import_labels(data: DataFolder, table: Path, keep: bool, actor: str) -> Labe
     skipped: list[SkippedRow] = []
     for accession, entry in entries_by_accession(read_density_table(table)).items():
         with data.ledger.writing(durable=False) as session:
-            studies = session.scalars(select(Study).filter_by(accession=accession)).all()
-            patients = [Patient(id=s.patient_id, name=s.patient_name) for s in studies]
-            label = entry.label_for(patients)
+            found = session.scalars(select(Study).filter_by(accession=accession)).all()
+            real = [study for study in found if not study.trial]
+            exams = {study: readable_exam_of(study) for study in real or found}
+            # A study that has lost a conflict, or been rejected whole, is nobody's exam.
+            studies = [study for study, exam in exams.items() if exam.witnesses]
+            label = entry.label_for([exams[study].source.patient for study in studies])
             if isinstance(label, Unmatched):
                 skipped += [SkippedRow(row=row.number, reason=label) for row in entry.rows]
                 continue
@@ -72,7 +75,7 @@ def _label(
         study.label, study.keep = label, keep
         words = f"label {label or 'removed'}{', kept for training' if keep else ''}"
         data.ledger.audit(session, actor, words, study.id)
-        data.ledger.note(session, study, f"Radiologist's {words} ({actor})")
+        data.ledger.note(study, f"Radiologist's {words} ({actor})")
 
 
 def agreement(data: DataFolder) -> SiteAgreement:

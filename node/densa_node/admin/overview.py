@@ -3,17 +3,21 @@
 import shutil
 import statistics
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, timedelta
 
 from sqlalchemy import func, select, text
+from sqlalchemy.orm import Session
 
 from densa.frozen import Frozen
 from densa.grading.terms import CATEGORIES, Category
 from densa.protocol.work import Dispatcher
+from densa.settings import Settings
 from densa_node.retraining.models import Models
 from densa_node.storage.data_folder import DataFolder
-from densa_node.storage.rows import Delivery, Image, State, Study
+from densa_node.storage.rows import Image, State, Study
+from densa_node.workflow.destinations import undelivered
 from densa_node.workflow.queue import WorkQueue
 
 _RECENT = 200
@@ -69,13 +73,26 @@ class Monitor:
     models: Models
 
     def health(self) -> str:
-        if self.problems():
+        if self._faults():
             return "degraded"
         return "ok" if self.dispatcher.ready.done() else "starting"
 
     def problems(self) -> list[str]:
+        """Everything that needs an admin."""
+        if self.data.ledger.damage:
+            return self._faults()
+        with self.data.ledger.reading() as session:
+            found = [*_study_problems(session), *_destination_problems(session, self.data.settings)]
+        if orphans := sum(path.exists() for path in self.data.orphans):
+            found.append(
+                f"spool/ holds {orphans} images that the ledger does not know, as after restoring "
+                "an older ledger; their names are in the log of the last start"
+            )
+        return [*self._faults(), *found, *self.models.broken()]
+
+    def _faults(self) -> list[str]:
         """What keeps studies from being assessed. A PACS that is down does not."""
-        found = [self.dispatcher.problem()]
+        found = [self.data.ledger.damage, self.dispatcher.problem()]
         if not self.data.spool.has_room():
             found.append("the disk is below its reserve, so images are refused")
         if not self.queue.workers() and self.dispatcher.ready.done():
@@ -93,15 +110,13 @@ class Monitor:
             pending = session.scalar(select(func.count(Image.id)).where(text("pending = 1")))
             recent = select(Study.seconds_to_result).order_by(Study.id.desc()).limit(_RECENT)
             seconds = [value for value in session.scalars(recent) if value is not None]
-            owed = select(Delivery.destination, func.count(), func.max(Delivery.error))
-            owed = owed.where(Delivery.due_at.is_not(None)).group_by(Delivery.destination)
-            undelivered = {name: (count, error) for name, count, error in session.execute(owed)}
-            model = self.models.active(session)
+            owed = undelivered(session)
+            model = self.models.active_name(session)
         disk = shutil.disk_usage(data.spool.folder)
         places = {place.name: place for place in data.settings.all_destinations}
         return NodeStatus(
             problems=self.problems(),
-            model=model.name,
+            model=model,
             states={state: states.get(state, 0) for state in State},
             queued_images=pending,
             oldest_waiting=oldest and OldestWaiting(id=oldest.id, seconds=now - oldest.received_at),
@@ -113,10 +128,10 @@ class Monitor:
                 DestinationStatus(
                     name=name,
                     address=places[name].address if name in places else None,
-                    undelivered=undelivered.get(name, (0, None))[0],
-                    last_error=undelivered.get(name, (0, None))[1],
+                    undelivered=owed.get(name, (0, None))[0],
+                    last_error=owed.get(name, (0, None))[1],
                 )
-                for name in {**places, **undelivered}
+                for name in {**places, **owed}
             ],
             disk=Disk(free=disk.free, total=disk.total, reserve=data.spool.reserve),
             median_seconds_to_result=statistics.median(seconds) if seconds else None,
@@ -124,6 +139,23 @@ class Monitor:
 
     def overview(self) -> Overview:
         return Overview(**dict(self.status()), mix=category_mix(self.data))
+
+
+def _study_problems(session: Session) -> Iterator[str]:
+    for state, words in ((State.CONFLICT, "in conflict"), (State.FAILED, "failed")):
+        if count := session.scalar(
+            select(func.count(Study.id)).filter_by(state=state, trial=False)
+        ):
+            yield f"studies {words}: {count}"
+
+
+def _destination_problems(session: Session, settings: Settings) -> Iterator[str]:
+    names = {place.name for place in settings.all_destinations}
+    for name, (count, error) in undelivered(session).items():
+        if name not in names:
+            yield f"reports waiting for {name}, which is no longer in the settings: {count}"
+        elif error:
+            yield f"reports waiting for {name}: {count} ({error})"
 
 
 def category_mix(data: DataFolder) -> dict[str, dict[str, list[int]]]:

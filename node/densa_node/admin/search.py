@@ -32,7 +32,7 @@ class StudySummary(Frozen):
     received_at: float
 
 
-class Search(Frozen):
+class Filter(Frozen):
     q: str | None = Field(None, description="The start of an accession number or a patient ID.")
     accession: str | None = None
     patient_id: str | None = None
@@ -40,8 +40,6 @@ class Search(Frozen):
     date_from: date | None = None
     date_to: date | None = None
     state: State | None = None
-    limit: int = Field(50, ge=1, le=1000)
-    offset: int = Field(0, ge=0, le=2**62)
 
     @field_validator("*", mode="before")
     @classmethod
@@ -49,11 +47,16 @@ class Search(Frozen):
         return (value.strip() or None) if isinstance(value, str) else value
 
 
+class Search(Filter):
+    limit: int = Field(50, ge=1, le=1000)
+    offset: int = Field(0, ge=0, le=2**62)
+
+
 def search(data: DataFolder, wanted: Search) -> list[StudySummary]:
     """The latest to arrive first; with dates given, the latest to be taken."""
     with data.ledger.reading() as session:
         ids = session.scalars(
-            _query(wanted, Study.id).limit(wanted.limit).offset(wanted.offset)
+            matching(wanted, Study.id).limit(wanted.limit).offset(wanted.offset)
         ).all()
         columns = select(*(getattr(Study, name) for name in StudySummary.model_fields)).where(
             Study.id.in_(ids)
@@ -69,12 +72,12 @@ def export_csv(data: DataFolder, wanted: Search, actor: str) -> Iterator[str]:
     columns = [name for name in StudySummary.model_fields if name != "received_at"]
     yield "\ufeff" + "".join(csv_lines([columns]))  # the mark makes Excel read UTF-8
     with data.ledger.reading() as session:
-        query = _query(wanted, *(getattr(Study, name) for name in columns))
+        query = matching(wanted, *(getattr(Study, name) for name in columns))
         for rows in session.execute(query.execution_options(yield_per=2000)).partitions():
             yield "".join(csv_lines(rows))
 
 
-def _query(wanted: Search, *columns: InstrumentedAttribute[Any]) -> Select[Any]:
+def matching(wanted: Filter, *columns: InstrumentedAttribute[Any]) -> Select[Any]:
     exact = wanted.model_dump(
         include={"accession", "patient_id", "study_uid", "state"}, exclude_none=True
     )

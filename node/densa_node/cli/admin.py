@@ -1,25 +1,24 @@
 """The console's functions, on the command line. They work whether or not the node is running."""
 
-import getpass
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from densa.cli import ConfigOption, DataDirOption
+from densa_node.cli.shell import open_data_folder, print_json, print_rows, shell_user, validating
+from densa_node.cli.studies import destinations, studies
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel
-
     from densa_node.retraining.jobs import TrainingJobs
     from densa_node.retraining.models import Models
-    from densa_node.storage.data_folder import DataFolder
 
 app = typer.Typer()
-studies, labels, jobs, models, users = (typer.Typer(no_args_is_help=True) for _ in range(5))
+labels, jobs, models, users = (typer.Typer(no_args_is_help=True) for _ in range(4))
 app.add_typer(studies, name="studies", help="Find studies in the ledger and act on them.")
+app.add_typer(destinations, name="destinations", help="Reports for a destination that is gone.")
 app.add_typer(labels, name="labels", help="Record the radiologists' categories.")
 app.add_typer(jobs, name="jobs", help="Retraining jobs, which the node runs.")
 app.add_typer(models, name="models", help="List, promote and roll back models.")
@@ -28,17 +27,10 @@ app.add_typer(users, name="users", help="Logins for the console.")
 Keep = Annotated[bool, typer.Option("--keep", help="Keep the images past the retention time.")]
 
 
-def _data_folder(config: Path | None, data_dir: Path | None) -> "DataFolder":
-    from densa.settings import load_settings
-    from densa_node.storage.data_folder import DataFolder
-
-    return DataFolder(load_settings(config, data_dir=data_dir), create=False)
-
-
 def _models(config: Path | None, data_dir: Path | None) -> "Models":
     from densa_node.retraining.models import Models
 
-    return Models(_data_folder(config, data_dir))
+    return Models(open_data_folder(config, data_dir))
 
 
 @contextmanager
@@ -55,82 +47,8 @@ def _jobs(config: Path | None, data_dir: Path | None) -> "TrainingJobs":
     from densa_node.retraining.jobs import TrainingJobs
     from densa_node.retraining.models import Models
 
-    data = _data_folder(config, data_dir)
+    data = open_data_folder(config, data_dir)
     return TrainingJobs(data, Models(data))
-
-
-def _actor() -> str:
-    return f"(shell) {getpass.getuser()}"
-
-
-def _print_json(answer: "BaseModel") -> None:
-    print(answer.model_dump_json(indent=2))
-
-
-def _print_rows(rows: list[dict[str, Any]], *keys: str) -> None:
-    from densa.terminal import print_table
-
-    headings = [key.replace("_", " ").capitalize() for key in keys]
-    print_table(headings, ([row[key] for key in keys] for row in rows))
-
-
-@contextmanager
-def _validating() -> Iterator[None]:
-    from pydantic import ValidationError
-
-    from densa.errors import DensaError, explain
-
-    try:
-        yield
-    except ValidationError as error:
-        raise DensaError(explain(error)) from None
-
-
-@studies.command("list")
-def list_studies(
-    text: Annotated[str, typer.Argument(help="An accession number or patient ID.")] = "",
-    state: str = "",
-    since: Annotated[str, typer.Option(metavar="YYYY-MM-DD")] = "",
-    until: Annotated[str, typer.Option(metavar="YYYY-MM-DD")] = "",
-    limit: int = 50,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Every match, as CSV.")] = False,
-    config: ConfigOption = None,
-    data_dir: DataDirOption = None,
-) -> None:
-    """Search the ledger, the latest first."""
-    from densa_node.admin.search import Search, export_csv, search
-
-    with _validating():
-        wanted = Search(q=text, state=state, date_from=since, date_to=until, limit=limit)
-    data = _data_folder(config, data_dir)
-    if as_csv:
-        for lines in export_csv(data, wanted, _actor()):
-            print(lines, end="")
-    else:
-        keys = "id", "accession", "patient_id", "study_date", "category", "state", "reason"
-        _print_rows([dict(study) for study in search(data, wanted)], *keys)
-
-
-def _study_command(name: str, function: str, summary: str) -> None:
-    @studies.command(name, help=summary)
-    def run(study_id: int, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-        from densa_node.admin import actions
-
-        getattr(actions, function)(_data_folder(config, data_dir), study_id, _actor())
-
-
-@studies.command("show")
-def show_study(study_id: int, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-    """Result, images, deliveries and timeline, as JSON."""
-    from densa_node.admin.detail import view
-
-    _print_json(view(_data_folder(config, data_dir), study_id, _actor()))
-
-
-_study_command("process", "process_now", "Stop waiting for more images.")
-_study_command("reprocess", "reprocess", "Assess it again with the active model.")
-_study_command("resend", "resend", "Send its current reports again.")
-_study_command("delete", "delete", "Remove it from the node, with its images and reports.")
 
 
 @labels.command("set")
@@ -146,7 +64,7 @@ def set_label(
     from densa_node.admin import labels as labelling
 
     labelling.set_label(
-        _data_folder(config, data_dir), study_id, parse_density(category), keep, _actor()
+        open_data_folder(config, data_dir), study_id, parse_density(category), keep, shell_user()
     )
 
 
@@ -157,7 +75,11 @@ def import_labels(
     """Label studies from a RIS export with accession numbers and densities."""
     from densa_node.admin import labels as labelling
 
-    print(labelling.import_labels(_data_folder(config, data_dir), table, keep, _actor()).message)
+    print(
+        labelling.import_labels(
+            open_data_folder(config, data_dir), table, keep, shell_user()
+        ).message
+    )
 
 
 @labels.command()
@@ -165,7 +87,7 @@ def agreement(config: ConfigOption = None, data_dir: DataDirOption = None) -> No
     """How well the model agrees with the labels."""
     from densa_node.admin import labels as labelling
 
-    _print_json(labelling.agreement(_data_folder(config, data_dir)))
+    print_json(labelling.agreement(open_data_folder(config, data_dir)))
 
 
 @jobs.command("start")
@@ -183,7 +105,7 @@ def start_job(
     """Queue a job."""
     from densa.protocol.retraining import JobRequest
 
-    with _validating():
+    with validating():
         request = JobRequest(
             method=method,
             site_labels=site_labels,
@@ -193,7 +115,7 @@ def start_job(
             epochs=epochs,
             settings=changes or (),
         )
-    print(f"Queued job {_jobs(config, data_dir).start(request, _actor())}.")
+    print(f"Queued job {_jobs(config, data_dir).start(request, shell_user())}.")
 
 
 @jobs.command("list")
@@ -203,13 +125,13 @@ def list_jobs(config: ConfigOption = None, data_dir: DataDirOption = None) -> No
         {**dict(job), **dict(job.request), "stage": None, "epoch": None, **job.progress}
         for job in _jobs(config, data_dir).describe()
     ]
-    _print_rows(rows, "id", "method", "state", "stage", "epoch", "model", "error")
+    print_rows(rows, "id", "method", "state", "stage", "epoch", "model", "error")
 
 
 @jobs.command("cancel")
 def cancel_job(job_id: int, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
     """Stop a job for good."""
-    _jobs(config, data_dir).cancel(job_id, _actor())
+    _jobs(config, data_dir).cancel(job_id, shell_user())
 
 
 @models.command("list")
@@ -222,7 +144,7 @@ def list_models(config: ConfigOption = None, data_dir: DataDirOption = None) -> 
         | {"active": "yes" if model.active else ""}
         for model in cards
     ]
-    _print_rows(rows, "name", "digest", "active", "cases", "accuracy", "kappa_linear")
+    print_rows(rows, "name", "digest", "active", "cases", "accuracy", "kappa_linear")
 
 
 @models.command("show")
@@ -233,7 +155,7 @@ def show_model(
 ) -> None:
     """A model's card, as JSON."""
     with _known_models(config, data_dir) as known:
-        _print_json(known.card(known.find(model)))
+        print_json(known.card(known.find(model)))
 
 
 @models.command("add")
@@ -254,13 +176,13 @@ def promote(
     """Serve this model from now on."""
     registry = _models(config, data_dir)
     name = registry.add(registry.find(model).folder).name
-    print(f"{registry.promote(name, _actor(), force).name} is active.")
+    print(f"{registry.promote(name, shell_user(), force).name} is active.")
 
 
 @models.command()
 def rollback(config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
     """Undo the last promotion."""
-    print(f"{_models(config, data_dir).roll_back(_actor()).name} is active.")
+    print(f"{_models(config, data_dir).roll_back(shell_user())} is active.")
 
 
 @users.command("set")
@@ -268,9 +190,9 @@ def set_user(name: str, config: ConfigOption = None, data_dir: DataDirOption = N
     """Add a user, or change their password."""
     from densa_node.admin.accounts import Accounts
 
-    accounts = Accounts(_data_folder(config, data_dir).ledger)
+    accounts = Accounts(open_data_folder(config, data_dir).ledger)
     password = typer.prompt("Password", hide_input=True, confirmation_prompt=True)
-    accounts.set_password(name, password, _actor())
+    accounts.set_password(name, password, shell_user())
 
 
 @users.command("list")
@@ -278,7 +200,7 @@ def list_users(config: ConfigOption = None, data_dir: DataDirOption = None) -> N
     """Everyone who can log in."""
     from densa_node.admin.accounts import Accounts
 
-    print("\n".join(Accounts(_data_folder(config, data_dir).ledger).names()))
+    print("\n".join(Accounts(open_data_folder(config, data_dir).ledger).names()))
 
 
 @users.command("remove")
@@ -286,4 +208,4 @@ def remove_user(name: str, config: ConfigOption = None, data_dir: DataDirOption 
     """Remove a user, and log them out."""
     from densa_node.admin.accounts import Accounts
 
-    Accounts(_data_folder(config, data_dir).ledger).remove(name, _actor())
+    Accounts(open_data_folder(config, data_dir).ledger).remove(name, shell_user())

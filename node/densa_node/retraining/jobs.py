@@ -3,11 +3,11 @@
 import shutil
 import threading
 from datetime import date
-from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import select
+from pydantic import ValidationError
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from densa.bundled import bundled_recipes
@@ -29,23 +29,12 @@ from densa.protocol.retraining import (
 from densa_node.retraining.models import Models
 from densa_node.retraining.site_data import export_labelled
 from densa_node.storage.data_folder import DataFolder
+from densa_node.storage.job_files import job_folder, tidy_job
 from densa_node.storage.ledger import NotFound
-from densa_node.storage.rows import TrainingJob
+from densa_node.storage.rows import OPEN_JOB_STATES, JobState, TrainingJob
 
 LOCAL_WORKER = "this node"
 LEASE_SECONDS = 60
-_INPUTS = ("site", "active", "candidate")
-
-
-class JobState(StrEnum):
-    QUEUED = "queued"
-    RUNNING = "running"
-    DONE = "done"
-    FAILED = "failed"
-    CANCELLED = "cancelled"
-
-
-_OPEN = (JobState.QUEUED, JobState.RUNNING)
 
 
 class JobSummary(Frozen):
@@ -69,13 +58,17 @@ class TrainingJobs:
         self._remote_until = self.ledger.now() + (10 if self.settings.broker else 0)
 
     def folder(self, job_id: int) -> Path:
-        return self.settings.data_dir / "training" / str(job_id)
+        return job_folder(self.settings.data_dir, job_id)
 
     def start(self, request: JobRequest, actor: str) -> int:
         """Its inputs are fixed now, whatever is labelled, purged or promoted later."""
         self._check(request)
         with self.ledger.writing() as session:
+            job_id = (session.scalar(select(func.max(TrainingJob.id))) or 0) + 1
+            while self.folder(job_id).exists():  # not ours, so never to be tidied
+                job_id += 1
             job = TrainingJob(
+                id=job_id,
                 created_at=self.ledger.now(),
                 request=request.model_dump(mode="json"),
                 state=JobState.FAILED,
@@ -84,7 +77,11 @@ class TrainingJobs:
             session.add(job)
             session.flush()
             self.ledger.audit(session, actor, f"started job {job.id} ({request.method})")
-        self._gather(job.id, request)
+        try:
+            self._gather(job.id, request)
+        except BaseException:
+            self._tidy(job.id)
+            raise
         with self.ledger.writing() as session:
             job = self._job(session, job.id)
             job.state, job.error = JobState.QUEUED, None
@@ -93,7 +90,7 @@ class TrainingJobs:
     def cancel(self, job_id: int, actor: str) -> None:
         with self.ledger.writing() as session:
             job = self._job(session, job_id)
-            if job.state not in _OPEN:
+            if job.state not in OPEN_JOB_STATES:
                 raise DensaError(f"job {job_id} is {job.state} already")
             job.state = JobState.CANCELLED
             self.ledger.audit(session, actor, f"cancelled job {job_id}")
@@ -126,13 +123,19 @@ class TrainingJobs:
             self._remote_until = now + LEASE_SECONDS
         free = (TrainingJob.expires_at < now) | (TrainingJob.worker == worker)
         oldest = (
-            select(TrainingJob).where(TrainingJob.state.in_(_OPEN), free).order_by(TrainingJob.id)
+            select(TrainingJob)
+            .where(TrainingJob.state.in_(OPEN_JOB_STATES), free)
+            .order_by(TrainingJob.id)
         )
         with self.ledger.writing(durable=False) as session:
             if not (job := session.scalar(oldest.limit(1))):
                 return None
             job.state, job.worker, job.expires_at = JobState.RUNNING, worker, now + LEASE_SECONDS
-        return JobSpec.model_validate_json((self.folder(job.id) / SPEC_FILE).read_bytes())
+        try:
+            return JobSpec.model_validate_json((self.folder(job.id) / SPEC_FILE).read_bytes())
+        except (OSError, ValidationError):
+            self._finish(job.id, f"its {SPEC_FILE} is missing or damaged")
+            return None
 
     def update(self, job_id: int, status: Status) -> bool:
         """False when the worker should stop: the job was cancelled, or given to another."""
@@ -215,17 +218,15 @@ class TrainingJobs:
             error = f"its results cannot be taken in: {fault}"
         with self.ledger.writing() as session:
             job = self._job(session, job_id)
-            job.state, job.error, job.model = (
-                JobState.FAILED if error else JobState.DONE,
-                error,
-                name,
-            )
+            if job.state != JobState.CANCELLED:
+                job.state = JobState.FAILED if error else JobState.DONE
+                job.error, job.model = error, name
         self._tidy(job_id)
 
     def _tidy(self, job_id: int) -> None:
-        """A job that has ended keeps no images."""
-        for name in (*_INPUTS, "cache", "out/checkpoints"):
-            shutil.rmtree(self.folder(job_id) / name, ignore_errors=True)
+        with self.ledger.reading() as session:
+            cancelled = self._job(session, job_id).state == JobState.CANCELLED
+        tidy_job(self.folder(job_id), keep_results=not cancelled)
 
     def _job(self, session: Session, job_id: int) -> TrainingJob:
         if job := session.get(TrainingJob, job_id):

@@ -28,7 +28,7 @@ from densa.model_card import (
 from densa.protocol.retraining import Comparison
 from densa.protocol.work import ModelRef
 from densa.settings import Settings
-from densa_node.storage.data_folder import LEDGER_FILE, DataFolder
+from densa_node.storage.data_folder import DataFolder, ledger_revision, prepare
 from densa_node.storage.ledger import NotFound
 from densa_node.storage.rows import ComparisonRow, Promotion
 
@@ -60,24 +60,57 @@ class ModelSummary(Frozen):
     comparison: Comparison | None
 
 
+def _modified(folder: Path) -> tuple[float, ...]:
+    return tuple(
+        p.stat().st_mtime for p in (folder / CARD_FILE, folder / WEIGHTS_FILE) if p.exists()
+    )
+
+
+def _read_folder(folder: Path, _modified: tuple[float, ...]) -> ModelRef | str:
+    """The model, or what is wrong with it. The times only tell a cache when to read again."""
+    try:
+        return model_ref(folder)
+    except (DensaError, OSError) as error:
+        return f"model folder {folder.name} cannot be used: {error}"
+
+
 class Models:
     """A model's name stands for one digest for good: reports cite it."""
 
     def __init__(self, data: DataFolder) -> None:
         self.ledger, self.settings = data.ledger, data.settings
         self.folder = data.settings.data_dir / "models"
-        self._ref = cache(model_ref)
-        self._initial = self._ref(find_model(self.settings.model))
+        self._read = cache(_read_folder)
+        self.initial = model_ref(find_model(self.settings.model))
+        """The model that serves until one is promoted."""
 
     def active(self, session: Session) -> ModelRef:
         """The last one promoted. Until there is one, the `model` setting or the default."""
+        if model := self._usable_active(session):
+            return model
+        name = self.active_name(session)
+        raise DensaError(f"the active model {name} cannot be read; restore it, or roll it back")
+
+    def active_name(self, session: Session) -> str:
         promotion = session.scalar(_LATEST_FIRST.limit(1))
-        return self.named(promotion.name) if promotion else self._initial
+        return promotion.name if promotion else self.initial.name
 
     def all(self) -> list[ModelRef]:
+        known = [model for model in self._folders() if isinstance(model, ModelRef)]
+        return list({model.digest + model.name: model for model in (*known, self.initial)}.values())
+
+    def broken(self) -> list[str]:
+        """What is wrong with each model folder that cannot be used."""
+        return [fault for fault in self._folders() if isinstance(fault, str)]
+
+    def _folders(self) -> list[ModelRef | str]:
         added = sorted(card.parent for card in self.folder.glob(f"[!.]*/{CARD_FILE}"))
-        known = [*map(self._ref, [*bundled_models().values(), *added]), self._initial]
-        return list({model.digest + model.name: model for model in known}.values())
+        return [self._read(one, _modified(one)) for one in (*bundled_models().values(), *added)]
+
+    def _usable_active(self, session: Session) -> ModelRef | None:
+        if not (promotion := session.scalar(_LATEST_FIRST.limit(1))):
+            return self.initial
+        return next((model for model in self.all() if model.name == promotion.name), None)
 
     def named(self, name: str) -> ModelRef:
         for model in self.all():
@@ -92,6 +125,8 @@ class Models:
             if known.name == model.name and known.digest != model.digest:
                 raise DensaError(f"another model is named {model.name}; train with another --name")
         target = self.folder / model.name
+        if target.exists() and isinstance(fault := _read_folder(target, ()), str):
+            raise DensaError(f"{fault}; remove {target} first")
         if not target.exists():
             self.folder.mkdir(exist_ok=True)
             staging = Path(tempfile.mkdtemp(prefix=".", dir=self.folder))
@@ -101,7 +136,7 @@ class Models:
                 staging.rename(target)
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
-        return self._ref(target)
+        return model_ref(target)
 
     def find(self, name_or_folder: str) -> ModelRef:
         """With no name, the active model."""
@@ -116,13 +151,14 @@ class Models:
     def card(self, model: ModelRef) -> ModelSummary:
         """Its card, whether it is active, and how it compares with the one that is."""
         with self.ledger.reading() as session:
-            active = self.active(session)
+            active = self._usable_active(session)
             comparison = self._comparison(session, model, active)
         card = read_card(model.folder)
         return ModelSummary(
             **card.model_dump(exclude={"training": {"patients", "salt"}}),
             digest=model.digest,
-            active=(model.name, model.digest) == (active.name, active.digest),
+            active=active is not None
+            and (model.name, model.digest) == (active.name, active.digest),
             comparison=comparison,
         )
 
@@ -133,7 +169,7 @@ class Models:
         """The model that a rollback would bring back."""
         with self.ledger.reading() as session:
             last = session.scalars(_LATEST_FIRST.limit(2)).all()
-            return [None, self._initial.name, *(row.name for row in last[1:])][len(last)]
+            return [None, self.initial.name, *(row.name for row in last[1:])][len(last)]
 
     def record(self, comparison: Comparison) -> None:
         with self.ledger.writing() as session:
@@ -149,33 +185,34 @@ class Models:
         # The copy outlives a changed `model` setting, and a release that bundles another default.
         candidate = self.add(self.named(name).folder)
         with self.ledger.writing() as session:
-            active = self.active(session)
-            if candidate.digest == active.digest:
+            active, replaced = self._usable_active(session), self.active_name(session)
+            if active and candidate.digest == active.digest:
                 raise DensaError(f"{candidate.name} is already active")
             comparison = self._comparison(session, candidate, active)
             objection = comparison.objection if comparison else "they have not been compared"
             if objection and not force:
                 raise DensaError(
-                    f"{candidate.name} does not replace {active.name} unless forced: {objection}"
+                    f"{candidate.name} does not replace {replaced} unless forced: {objection}"
                 )
             session.add(Promotion(name=candidate.name))
             forced = f", forced although {objection}" if objection else ""
-            self.ledger.audit(
-                session, actor, f"promoted {candidate.name} over {active.name}{forced}"
-            )
+            self.ledger.audit(session, actor, f"promoted {candidate.name} over {replaced}{forced}")
         return candidate
 
-    def roll_back(self, actor: str) -> ModelRef:
+    def roll_back(self, actor: str) -> str:
+        """Returns the name of the model that is active then."""
         with self.ledger.writing() as session:
             if not (promotion := session.scalar(_LATEST_FIRST.limit(1))):
                 raise DensaError("no model has been promoted, so there is nothing to roll back")
             session.delete(promotion)
-            active = self.active(session)
-            self.ledger.audit(session, actor, f"rolled back from {promotion.name} to {active.name}")
-        return active
+            name = self.active_name(session)
+            self.ledger.audit(session, actor, f"rolled back from {promotion.name} to {name}")
+        return name
 
-    def _comparison(self, session: Session, model: ModelRef, active: ModelRef) -> Comparison | None:
-        row = session.get(ComparisonRow, (model.digest, active.digest))
+    def _comparison(
+        self, session: Session, model: ModelRef, active: ModelRef | None
+    ) -> Comparison | None:
+        row = session.get(ComparisonRow, (model.digest, active.digest)) if active else None
         return Comparison.model_validate(row.content) if row else None
 
 
@@ -183,9 +220,9 @@ class Models:
 def models_in(settings: Settings) -> Iterator[Models]:
     """The data folder's models, without making a data folder where there is none."""
     with tempfile.TemporaryDirectory() as empty:
-        exists = (settings.data_dir / LEDGER_FILE).exists()
-        data = DataFolder(
-            settings if exists else settings.model_copy(update={"data_dir": Path(empty)})
-        )
+        if not ledger_revision(settings):
+            settings = settings.model_copy(update={"data_dir": Path(empty)})
+            prepare(settings)
+        data = DataFolder(settings, any_revision=True)
         with closing(data.ledger):
             yield Models(data)

@@ -1,17 +1,21 @@
-"""The ledger is the truth: SQLite in WAL mode, migrated by Alembic."""
+"""The ledger is the truth: SQLite in WAL mode."""
 
-import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, Engine, create_engine, event
-from sqlalchemy.orm import Session
+from sqlalchemy import event
+from sqlalchemy.engine import ExceptionContext
+from sqlalchemy.orm import Session, object_session
 
 from densa.errors import DensaError
-from densa_node.storage.rows import AuditEntry, Event, Study
+from densa_node.storage.database import LedgerDamaged, open_engine
+from densa_node.storage.reserve import adjust_reserve
+from densa_node.storage.rows import AuditEntry, Row, Study, TimelineRow
+
+_AFTERWARDS = "afterwards"
 
 
 class NotFound(DensaError):
@@ -20,11 +24,13 @@ class NotFound(DensaError):
 
 class Ledger:
     def __init__(self, path: Path, clock: Callable[[], float] = time.time) -> None:
-        self.now = clock
-        self._engine = _engine(path)
+        self.now, self.path = clock, path
+        self.damage: str | None = None
+        """Set once a query has met a damaged page."""
+        self._engine = open_engine(path)
+        event.listen(self._engine, "handle_error", self._note_damage)
         self._writer = self._engine.connect()
         self._turn = threading.Lock()  # fairer and faster than SQLite's own sleeping
-        self._migrate()
 
     def reading(self) -> Session:
         return Session(self._engine)
@@ -33,52 +39,55 @@ class Ledger:
     def writing(self, durable: bool = True) -> Iterator[Session]:
         """One transaction. If not `durable`, a power cut may undo it; use that for work that
         is simply done again."""
-        with self._turn, Session(self._writer, expire_on_commit=False) as session, session.begin():
-            connection = session.connection()
-            connection.exec_driver_sql(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield session
+        afterwards: dict[Callable[[], None], None] = {}
+        session = Session(self._writer, expire_on_commit=False, info={_AFTERWARDS: afterwards})
+        try:
+            with self._turn, session, session.begin():
+                adjust_reserve(self.path.with_suffix(".reserve"))
+                connection = session.connection()
+                connection.exec_driver_sql(
+                    f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}"
+                )
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield session
+        finally:
+            for step in afterwards:
+                step()
 
-    def note(self, session: Session, study: Study, text: str) -> None:
-        session.add(Event(study_id=study.id, at=self.now(), text=text))
+    def note(self, study: Study, text: str) -> None:
+        """Add a line to the study's timeline."""
+        session_of(study).add(TimelineRow(study_id=study.id, at=self.now(), text=text))
 
     def audit(self, session: Session, actor: str, action: str, study_id: int | None = None) -> None:
         session.add(AuditEntry(at=self.now(), actor=actor, action=action, study_id=study_id))
+
+    def empty_log(self, seconds: float) -> None:
+        """Empty the write-ahead log, which still holds what was deleted. Readers get this long
+        to finish; if one takes longer, the next call does it."""
+        with self._turn, self._engine.connect() as connection:
+            connection.detach()  # its time-out must not reach other users of the pool
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {int(1000 * seconds)}")
+            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         with self._turn:
             self._writer.close()
             self._engine.dispose()
 
-    def _migrate(self) -> None:
-        from alembic import command
-        from alembic.config import Config
-        from alembic.util import CommandError
-
-        config = Config()
-        config.set_main_option("script_location", "densa_node.storage:migrations")
-        with self.writing() as session:
-            config.attributes["connection"] = session.connection()
-            try:
-                command.upgrade(config, "head")
-            except CommandError as error:
-                raise DensaError(f"the ledger was written by a later Densa ({error})") from None
+    def _note_damage(self, context: ExceptionContext) -> None:
+        if isinstance(context.chained_exception, LedgerDamaged):
+            self.damage = str(context.chained_exception)
 
 
-def _engine(path: Path) -> Engine:
-    engine = create_engine(
-        URL.create("sqlite", database=str(path)),
-        connect_args={"isolation_level": None, "timeout": 30, "check_same_thread": False},
-        hide_parameters=True,
-        max_overflow=-1,
-    )
+def session_of(row: Row) -> Session:
+    session = object_session(row)
+    assert session, "the row is in no transaction"
+    return session
 
-    @event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        for pragma in ("journal_mode = WAL", "foreign_keys = ON", "secure_delete = ON"):
-            connection.execute(f"PRAGMA {pragma}")
 
-    return engine
+def afterwards(session: Session, step: Callable[[], None]) -> None:
+    """Run this once the transaction has ended, whether or not it was committed."""
+    session.info[_AFTERWARDS][step] = None
 
 
 def get_study(session: Session, study_id: int) -> Study:

@@ -4,10 +4,12 @@ from datetime import date
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, ForeignKey, Index, String, text
+from pydantic import ValidationError
+from sqlalchemy import JSON, ForeignKey, Index, String, exists, false, text
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from densa.dicom.record import ImageRecord
+from densa.errors import DensaError
 from densa.grading.assessment import Assessment
 from densa.protocol.work import IssuedReport
 
@@ -21,6 +23,22 @@ class State(StrEnum):
     NOT_ASSESSED = "not_assessed"
     CONFLICT = "conflict"
     FAILED = "failed"
+    WITHDRAWN = "withdrawn"
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+OPEN_JOB_STATES = (JobState.QUEUED, JobState.RUNNING)
+
+
+class DamagedRow(DensaError):
+    pass
 
 
 class Row(DeclarativeBase):
@@ -50,13 +68,14 @@ class LeaseRow(Row):
 
 
 class Study(Row):
-    """One patient's exam."""
+    """One patient's exam. Only `workflow.lifecycle` writes the columns from `state` to `purged`."""
 
     __tablename__ = "studies"
     __table_args__ = (
         Index("ix_studies_due", "due_at", **_where("due_at IS NOT NULL")),
         Index("ix_studies_lease", "lease_id", **_where("lease_id IS NOT NULL")),
-        Index("ix_studies_purge", "settled_at", **_where("settled_at IS NOT NULL AND keep = 0")),
+        Index("ix_studies_purge", "state", "finished_at", **_where("purged = 0 AND keep = 0")),
+        Index("ix_studies_finished", "finished_at", **_where("keep = 0")),
         Index("ix_studies_label", "label", "category", **_where("label IS NOT NULL")),
         Index("ix_studies_state_date", "state", "study_date"),
         Index("ix_studies_mix", "study_date", "scanner", "category"),
@@ -64,7 +83,6 @@ class Study(Row):
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    key: Mapped[str] = mapped_column(unique=True)
     study_uid: Mapped[str] = mapped_column(index=True)
     patient_id: Mapped[str] = mapped_column(String(collation="NOCASE"), index=True)
     patient_name: Mapped[str]
@@ -73,18 +91,24 @@ class Study(Row):
     scanner: Mapped[str] = mapped_column(default="")
     senders: Mapped[list[str]] = mapped_column(default=list)
     received_at: Mapped[float]
+    age: Mapped[int]
+    """Days old on arrival. The youngest work goes first."""
+    trial: Mapped[bool] = mapped_column(default=False)
+    """Uploaded to try the node. It shares nothing with a real study of the same exam."""
 
     state: Mapped[str] = mapped_column(index=True, default=State.WAITING)
     reason: Mapped[str | None]
-    age: Mapped[int]
-    """Days old on arrival. The youngest work goes first."""
+    note: Mapped[str | None]
+    """Why the result stands although newer images have come."""
     due_at: Mapped[float | None]
     """When to conclude it; None once that is done."""
     lease_id: Mapped[str | None] = _leased()
     attempts: Mapped[int] = mapped_column(default=0)
 
-    chosen: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
-    """The images behind `result`; None when it has to be worked out again regardless."""
+    chosen: Mapped[list[int] | None] = mapped_column(JSON(none_as_null=True))
+    """The image rows that were last graded; None when it has to be graded again regardless."""
+    cited: Mapped[list[int]] = mapped_column(default=list)
+    """The image rows that the reports of `result` refer to, and take their patient from."""
     result: Mapped[str | None]
     category: Mapped[str | None]
     borderline: Mapped[str | None]
@@ -92,8 +116,10 @@ class Study(Row):
     """Counts the distinct results that it has had."""
     seconds_to_result: Mapped[float | None]
 
-    settled_at: Mapped[float | None]
-    """Since when nothing is left to do but to purge its images."""
+    finished_at: Mapped[float | None]
+    """Since when it has been in its state; None while it is waiting."""
+    purged: Mapped[bool] = mapped_column(default=False)
+
     label: Mapped[str | None]
     keep: Mapped[bool] = mapped_column(default=False)
 
@@ -106,11 +132,34 @@ class Study(Row):
 
     @property
     def assessment(self) -> Assessment | None:
-        return Assessment.model_validate_json(self.result) if self.result else None
+        """None also for a result that is damaged, so that it is worked out again."""
+        try:
+            return Assessment.model_validate_json(self.result) if self.result else None
+        except ValidationError:
+            return None
+
+    @property
+    def cited_images(self) -> list["Image"]:
+        return [image for image in self.images if image.id in self.cited]
+
+    @property
+    def current_reports(self) -> list["ReportRow"]:
+        return [r for r in self.reports if r.issue == self.issue and r.rejects_id is None]
+
+    @property
+    def deliveries(self) -> list["Delivery"]:
+        return [delivery for report in self.reports for delivery in report.deliveries]
+
+
+_other = Study.__table__.alias("other")
+SHADOWS_REAL_STUDY = Study.trial & exists().where(
+    _other.c.study_uid == Study.study_uid, ~_other.c.trial
+)
+"""A trial of an exam that the node also has for real. Nothing outside the console sees it."""
 
 
 class Image(Row):
-    """One received object, mammogram or not."""
+    """One received copy of an object, mammogram or not. Its header never changes."""
 
     __tablename__ = "images"
     __table_args__ = (
@@ -128,17 +177,23 @@ class Image(Row):
     header: Mapped[str]
     file: Mapped[str | None] = mapped_column(unique=True)
     """Its name in the spool; None once it is purged."""
+    checksum: Mapped[str | None]
+    """None for a file that was received under ledger revision 1."""
     received_at: Mapped[float]
-    reason: Mapped[str | None]
-    """Why the node leaves it out, whatever its header says."""
+    replaced: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """Another copy counts instead."""
+    exclusion: Mapped[str | None]
+    contested: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """It also arrived in another study, and no admin has chosen between them."""
 
     pending: Mapped[bool] = mapped_column(default=False)
     age: Mapped[int]
     lease_id: Mapped[str | None] = _leased()
     attempts: Mapped[int] = mapped_column(default=0)
+    retry_at: Mapped[float] = mapped_column(default=0, server_default=text("0"))
     model_digest: Mapped[str | None]
-    fault: Mapped[str | None]
-    """Why its pixels gave no features."""
+    failure: Mapped[str | None]
+    cause: Mapped[str | None]
     features: Mapped[bytes | None] = mapped_column(deferred=True, deferred_group="features")
     thumbnail: Mapped[bytes | None] = mapped_column(deferred=True, deferred_group="features")
 
@@ -146,7 +201,28 @@ class Image(Row):
 
     @property
     def record(self) -> ImageRecord:
-        return ImageRecord.model_validate_json(self.header).left_out(self.reason or self.fault)
+        try:
+            return ImageRecord.model_validate_json(self.header)
+        except ValidationError:
+            raise DamagedRow("the ledger's record of an image is damaged; send it again") from None
+
+    @property
+    def is_readable(self) -> bool:
+        try:
+            return bool(self.record)
+        except DamagedRow:
+            return False
+
+
+class Rejection(Row):
+    """An object that a rejection note takes back. It may not have arrived yet."""
+
+    __tablename__ = "rejections"
+
+    note_id: Mapped[int] = mapped_column(
+        ForeignKey("images.id", ondelete="CASCADE"), primary_key=True
+    )
+    sop_uid: Mapped[str] = mapped_column(primary_key=True, index=True)
 
 
 class ReportRow(Row):
@@ -162,6 +238,8 @@ class ReportRow(Row):
     sop_uid: Mapped[str] = mapped_column(unique=True)
     sop_class_uid: Mapped[str]
     number: Mapped[int]
+    rejects_id: Mapped[int | None]
+    """For a rejection note of our own, the report that it takes back."""
     packed: Mapped[bytes | None] = mapped_column(deferred=True)
     """The Part 10 file under zlib. A scorecard's is purged with the images that it shows."""
 
@@ -178,7 +256,9 @@ class ReportRow(Row):
 class Delivery(Row):
     __tablename__ = "deliveries"
     __table_args__ = (
-        Index("ix_deliveries_due", "destination", "due_at", **_where("due_at IS NOT NULL")),
+        Index(
+            "ix_deliveries_due", "destination", "attempts", "due_at", **_where("due_at IS NOT NULL")
+        ),
         {"sqlite_autoincrement": True},
     )
 
@@ -186,7 +266,9 @@ class Delivery(Row):
     report_id: Mapped[int] = mapped_column(ForeignKey("reports.id", ondelete="CASCADE"), index=True)
     destination: Mapped[str]
     due_at: Mapped[float | None]
-    """When to try next; None once it is delivered."""
+    """When to try next; None unless the destination is owed it now."""
+    sent: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """The destination may have it. This is on disk before the first byte leaves."""
     attempts: Mapped[int] = mapped_column(default=0)
     error: Mapped[str | None]
     delivered_at: Mapped[float | None]
@@ -194,7 +276,26 @@ class Delivery(Row):
     report: Mapped[ReportRow] = relationship(back_populates="deliveries")
 
 
-class Event(Row):
+class DestinationRow(Row):
+    """A destination as the settings had it at the last start."""
+
+    __tablename__ = "destinations"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    rules: Mapped[dict[str, Any]]
+    """Its address and what it takes, without credentials."""
+
+
+class Pull(Row):
+    """A study that `densa pull` is fetching, and that is to get no report."""
+
+    __tablename__ = "pulls"
+
+    study_uid: Mapped[str] = mapped_column(primary_key=True)
+    expires_at: Mapped[float]
+
+
+class TimelineRow(Row):
     """A line of a study's timeline."""
 
     __tablename__ = "events"

@@ -2,25 +2,29 @@
 
 A file in `incoming/` marks one whose fate the ledger decides: it is linked into `spool/` before
 its row is written, and unlinked from `incoming/` after. Start-up resolves what a crash left there.
+Files under any other name are not Densa's, and are never touched.
 """
 
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from densa.errors import DensaError
-from densa.files import release_pages, sync_folder
+from densa.files import new_checksum, release_pages, sync_folder
 from densa.settings import Settings
+from densa_node.storage.reserve import MIN_FREE_BYTES
 
 OUT_OF_RESOURCES = 0xA700
 CANNOT_UNDERSTAND = 0xC000
 PROCESSING_FAILURE = 0x0110
 PREAMBLE = bytes(128) + b"DICM"
 _CHECK_BYTES = 4 * 2**20
+_NAME, _MARK = r"[0-9a-f]{32}\.dcm", ".densa-pending"
 
 
 class Refused(DensaError):
@@ -31,15 +35,33 @@ class Refused(DensaError):
         self.status = status
 
 
+def _names_in(folder: Path, suffix: str = "") -> list[str]:
+    names = [path.name for path in folder.iterdir()] if folder.is_dir() else []
+    ours = re.compile(f"({_NAME}){re.escape(suffix)}")
+    return [found[1] for name in names if (found := ours.fullmatch(name))]
+
+
 class Spool:
     def __init__(self, settings: Settings) -> None:
         self.folder, self.incoming = settings.data_dir / "spool", settings.data_dir / "incoming"
-        self.reserve, self.max_mb = settings.disk_reserve_mb * 2**20, settings.max_object_mb
+        self.reserve = max(settings.disk_reserve_mb * 2**20, MIN_FREE_BYTES)
+        self.max_mb = settings.max_object_mb
+
+    def create(self) -> None:
         for folder in (self.folder, self.incoming):
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def path(self, name: str) -> Path:
         return self.folder / name
+
+    def mark_path(self, name: str) -> Path:
+        return self.incoming / f"{name}{_MARK}"
+
+    def names(self) -> list[str]:
+        return _names_in(self.folder)
+
+    def marked(self) -> list[str]:
+        return _names_in(self.incoming, _MARK)
 
     def has_room(self) -> bool:
         return shutil.disk_usage(self.folder).free > self.reserve
@@ -47,13 +69,17 @@ class Spool:
     def mark(self, names: Iterable[str]) -> None:
         """Mark files whose rows are about to let go of them."""
         for name in names:
-            (self.incoming / name).touch()
+            self.mark_path(name).touch()
 
-    def resolve(self, names: Iterable[str], wanted: Callable[[str], bool]) -> None:
-        for name in names:
-            if not wanted(name):
-                self.path(name).unlink(missing_ok=True)
-            (self.incoming / name).unlink(missing_ok=True)
+    def resolve(self, name: str, keep: bool) -> None:
+        if not keep:
+            self.path(name).unlink(missing_ok=True)
+        self.mark_path(name).unlink(missing_ok=True)
+
+    def adopt_plain_marks(self) -> None:
+        """Under ledger revision 1 a mark had the same name as its file."""
+        for name in _names_in(self.incoming):
+            (self.incoming / name).replace(self.mark_path(name))
 
 
 class Incoming:
@@ -61,7 +87,8 @@ class Incoming:
 
     def __init__(self, spool: Spool) -> None:
         self.spool, self.name = spool, f"{secrets.token_hex(16)}.dcm"
-        self.path = spool.incoming / self.name
+        self.path = spool.mark_path(self.name)
+        self._digest = new_checksum()
         self._file: BinaryIO | None = None
         self._refusal: Refused | None = None
         self._size = self._checked = 0
@@ -69,6 +96,10 @@ class Incoming:
     @property
     def is_empty(self) -> bool:
         return not self._size
+
+    @property
+    def checksum(self) -> str:
+        return self._digest.hexdigest()
 
     def write(self, data: bytes | memoryview) -> None:
         if self._refusal:
@@ -81,6 +112,7 @@ class Incoming:
                 self._pace()
             assert self._file
             self._file.write(data)
+            self._digest.update(data)
         except OSError as error:
             self._refuse(Refused(OUT_OF_RESOURCES, f"cannot write to disk: {error.strerror}"))
         except Refused as refusal:
@@ -108,7 +140,7 @@ class Incoming:
             self._refusal = self._refusal or Refused(PROCESSING_FAILURE, "the transfer has ended")
             with suppress(OSError):
                 file.close()
-            self.spool.resolve([self.name], lambda _: keep)
+            self.spool.resolve(self.name, keep)
 
     def _pace(self) -> None:
         if not self.spool.has_room():

@@ -1,37 +1,33 @@
 """The admin API. The console's buttons call these same routes."""
 
-import shutil
 import tempfile
 from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Form, Query, Request, Response, UploadFile
-from fastapi import Path as InPath
-from fastapi.responses import FileResponse, StreamingResponse
+from fastapi import APIRouter, Body, Form, Request, Response, UploadFile
+from fastapi.responses import FileResponse
 from starlette.concurrency import run_in_threadpool
 
 from densa.errors import DensaError
 from densa.frozen import Frozen
 from densa.grading.terms import Category
 from densa.protocol.retraining import NewJobRequest
-from densa.settings import CONSOLE_SENDER
 from densa.tables import SUFFIXES
-from densa_node.admin import actions, detail, labels, search
+from densa_node.admin import actions, destinations, labels
 from densa_node.admin.audit import AuditLine, audit_trail
 from densa_node.admin.overview import Overview
 from densa_node.remote.sending import echo
 from densa_node.retraining.jobs import JobSummary
 from densa_node.retraining.models import ModelSummary
 from densa_node.storage.ledger import NotFound
+from densa_node.web import studies_api
 from densa_node.web.auth import Actor
 from densa_node.web.multipart import receive_parts
+from densa_node.web.parameters import Id, OptionalId
 from densa_node.web.services import TheNode
 
 router = APIRouter()
-
-Id = Annotated[int, InPath(ge=1, lt=2**63)]
-OptionalId = Annotated[int | None, Query(ge=1, lt=2**63)]
-Wanted = Annotated[search.Search, Query()]
+router.include_router(studies_api.router)
 
 
 class Message(Frozen):
@@ -45,10 +41,6 @@ class Upload(Message):
 
 class ActiveModel(Frozen):
     active: str
-
-
-def _download(name: str) -> dict[str, str]:
-    return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
 @router.get("/overview")
@@ -67,60 +59,33 @@ def echo_destination(name: Annotated[str, Body(embed=True)], node: TheNode) -> M
     return Message(message=f"{name} answers.")
 
 
-@router.get("/studies")
-def list_studies(wanted: Wanted, node: TheNode) -> list[search.StudySummary]:
-    """Search the ledger."""
-    return search.search(node.data, wanted)
+@router.post("/destinations/move")
+def move_reports(
+    old: Annotated[str, Body()],
+    new: Annotated[str, Body(min_length=1)],
+    node: TheNode,
+    actor: Actor,
+) -> Message:
+    """Give a destination the reports that wait for one which is no longer in the settings."""
+    return Message(message=destinations.reassign(node.data, old, new, actor))
 
 
-@router.get("/studies.csv")
-def export_studies(wanted: Wanted, node: TheNode, actor: Actor) -> Response:
-    """Every match of the same search, as CSV."""
-    lines = search.export_csv(node.data, wanted, actor)
-    return StreamingResponse(lines, media_type="text/csv", headers=_download("studies.csv"))
+@router.post("/destinations/drop")
+def drop_reports(old: Annotated[str, Body(embed=True)], node: TheNode, actor: Actor) -> Message:
+    """Stop keeping reports for a destination that is no longer in the settings."""
+    return Message(message=destinations.reassign(node.data, old, None, actor))
 
 
-@router.get("/studies/{study_id}")
-def get_study(study_id: Id, node: TheNode, actor: Actor) -> detail.StudyDetail:
-    """Result, images, reports, deliveries and timeline."""
-    return detail.view(node.data, study_id, actor)
+@router.put("/pulls/{study_uid}", status_code=204)
+def expect_pull(study_uid: str, node: TheNode) -> None:
+    """For the next hour, this study's images are an old exam that is to get no report."""
+    node.intake.expect_pull(study_uid, True)
 
 
-@router.get("/studies/{study_id}/images/{image_id}/thumbnail")
-def get_thumbnail(study_id: Id, image_id: Id, node: TheNode) -> Response:
-    """A small JPEG."""
-    return Response(detail.thumbnail(node.data, study_id, image_id), media_type="image/jpeg")
-
-
-@router.get("/studies/{study_id}/report")
-def get_report(study_id: Id, node: TheNode, actor: Actor, report_id: OptionalId = None) -> Response:
-    """The current report as a DICOM file, or the one with `report_id`."""
-    uid, content = detail.report_file(node.data, study_id, report_id, actor)
-    return Response(content, media_type="application/dicom", headers=_download(f"{uid}.dcm"))
-
-
-@router.post("/studies/{study_id}/process", status_code=204)
-def process_now(study_id: Id, node: TheNode, actor: Actor) -> None:
-    """Stop waiting for more images."""
-    actions.process_now(node.data, study_id, actor)
-
-
-@router.post("/studies/{study_id}/reprocess", status_code=204)
-def reprocess(study_id: Id, node: TheNode, actor: Actor) -> None:
-    """Assess it again with the active model."""
-    actions.reprocess(node.data, study_id, actor)
-
-
-@router.post("/studies/{study_id}/resend", status_code=204)
-def resend(study_id: Id, node: TheNode, actor: Actor) -> None:
-    """Send its current reports again."""
-    actions.resend(node.data, study_id, actor)
-
-
-@router.delete("/studies/{study_id}", status_code=204)
-def delete_study(study_id: Id, node: TheNode, actor: Actor) -> None:
-    """Remove it from the node, with its images and reports."""
-    actions.delete(node.data, study_id, actor)
+@router.delete("/pulls/{study_uid}", status_code=204)
+def end_pull(study_uid: str, node: TheNode) -> None:
+    """The study has been fetched."""
+    node.intake.expect_pull(study_uid, False)
 
 
 @router.put("/studies/{study_id}/label", status_code=204)
@@ -138,7 +103,7 @@ def set_label(
 @router.post("/uploads")
 async def upload(request: Request, node: TheNode, actor: Actor) -> Upload:
     """DICOM files as a multipart form, assessed at once. Their reports stay on the node."""
-    transfer = node.intake.transfer(CONSOLE_SENDER)
+    transfer = node.intake.trial()
     parts = await receive_parts(request, transfer)
     for study_id in transfer.studies:
         await run_in_threadpool(actions.process_now, node.data, study_id, actor)
@@ -161,10 +126,11 @@ def import_labels(
 ) -> labels.LabelImport:
     """Label studies from a RIS export with accession numbers and densities."""
     suffix = Path(table.filename or "").suffix.lower()
-    with tempfile.TemporaryDirectory(dir=node.settings.data_dir) as folder:
+    # The export names patients, so it gets only a link: a killed node leaves none of it behind.
+    with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "upload").with_suffix(suffix if suffix in SUFFIXES else ".csv")
-        with path.open("wb") as file:
-            shutil.copyfileobj(table.file, file)
+        path.symlink_to(f"/proc/self/fd/{table.file.fileno()}")
+        table.file.flush()
         return labels.import_labels(node.data, path, keep, actor)
 
 
@@ -210,7 +176,7 @@ def list_models(node: TheNode) -> list[ModelSummary]:
 @router.post("/models/rollback")
 def roll_back(node: TheNode, actor: Actor) -> ActiveModel:
     """Undo the last promotion."""
-    return ActiveModel(active=node.models.roll_back(actor).name)
+    return ActiveModel(active=node.models.roll_back(actor))
 
 
 @router.post("/models/{name}/promote")

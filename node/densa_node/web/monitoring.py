@@ -34,7 +34,7 @@ class _Figures(Collector):
         now = self.node.monitor.status()
         oldest = now.oldest_waiting.seconds if now.oldest_waiting else 0
         for name, meaning, value in (
-            ("problems", "Faults that keep studies from being assessed.", len(now.problems)),
+            ("problems", "Faults that need an admin.", len(now.problems)),
             ("queued_images", "Images that are yet to be examined.", now.queued_images),
             ("oldest_waiting_seconds", "Since the oldest waiting study arrived.", oldest),
             ("workers", "Workers that are alive.", len(now.workers)),

@@ -13,6 +13,7 @@ from fastapi.staticfiles import StaticFiles
 from densa import __version__
 from densa.errors import DensaError
 from densa_node.remote import tls
+from densa_node.storage.database import LedgerError
 from densa_node.storage.ledger import NotFound
 from densa_node.web import api, monitoring, work_api
 from densa_node.web.auth import Auth
@@ -47,6 +48,8 @@ def create_app(node: Services) -> FastAPI:
 
 def _refusal(request: Request, error: Exception) -> Response:
     status, detail = 404 if isinstance(error, NotFound) else 409, str(error)
+    if isinstance(error, LedgerError):
+        status = 503
     if isinstance(error, RequestValidationError):
         faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
         status, detail = 422, "; ".join(faults)

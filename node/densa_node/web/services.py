@@ -12,8 +12,8 @@ from densa_node.admin.overview import Monitor
 from densa_node.retraining.jobs import TrainingJobs
 from densa_node.retraining.models import Models
 from densa_node.storage.data_folder import DataFolder
+from densa_node.workflow.delivery import DeliveryWorker
 from densa_node.workflow.intake import Intake
-from densa_node.workflow.outbox import DeliveryWorker
 from densa_node.workflow.queue import WorkQueue
 
 

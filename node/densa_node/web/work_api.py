@@ -11,6 +11,7 @@ from densa.model_card import CARD_FILE, WEIGHTS_FILE
 from densa.protocol.retraining import RESULT_FILES, Status
 from densa.protocol.work import Outcome, Worker
 from densa_node.storage.ledger import NotFound
+from densa_node.storage.rows import JobState
 from densa_node.web.services import TheNode
 
 router = APIRouter()
@@ -82,7 +83,8 @@ def training_input(job_id: int, name: str, node: TheNode) -> Response:
 @router.put("/training/{job_id}/results/{name:path}")
 async def training_result(job_id: int, name: str, request: Request, node: TheNode) -> None:
     folder = node.training.folder(job_id)
-    if name not in RESULT_FILES or not folder.exists():
+    (job,) = await run_in_threadpool(node.training.describe, job_id)
+    if name not in RESULT_FILES or job.state is not JobState.RUNNING:
         raise NotFound("there is no such result")
     target = folder / "out" / name
     target.parent.mkdir(parents=True, exist_ok=True)

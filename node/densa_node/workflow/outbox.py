@@ -1,78 +1,96 @@
-"""Deliver one destination's reports, retrying with back-off for as long as it takes."""
+"""Keep a study's deliveries equal to what its destinations are owed.
 
-import logging
+Workers build the reports of a new category. Whatever else is owed is built here, so that a
+withdrawal depends on no worker and no model.
+"""
+
 import zlib
+from collections.abc import Iterable, Sequence
 
-from sqlalchemy import select
-
-from densa.logs import describe_fault
+from densa.dicom.rejection import FOR_PATIENT_SAFETY, FOR_QUALITY
+from densa.grading.assembly import identity_source
+from densa.grading.terms import ReportFormat
+from densa.protocol.work import IssuedReport, Report, StudyImage, StudyJob
 from densa.settings import Destination
-from densa_node.remote.peers import Rejected
-from densa_node.remote.sending import send
-from densa_node.storage.data_folder import DataFolder
-from densa_node.storage.rows import Delivery, ReportRow, State
-from densa_node.workflow import transitions
-
-log = logging.getLogger(__name__)
-
-MAX_BACK_OFF = 300
+from densa_node.storage.rows import DamagedRow, Delivery, ReportRow, Study
+from densa_node.workflow.owed import owed, wants
 
 
-def back_off(failures: int) -> float:
-    return min(MAX_BACK_OFF, 1 << min(failures - 1, 16))
+def update_outbox(study: Study, places: Sequence[Destination], now: float) -> None:
+    """Deliveries to a destination that is not in the settings are left as they are."""
+    for place in places:
+        debt = owed(study, place)
+        notes = [_rejection_note(study, report) for report in debt.rejections]
+        reports = [*notes, *filter(None, (_report(study, form) for form in sorted(debt.formats)))]
+        for report in reports:
+            if not any(delivery.destination == place.name for delivery in report.deliveries):
+                report.deliveries.append(Delivery(destination=place.name, sent=False))
+        for delivery in study.deliveries:
+            if delivery.destination == place.name:
+                delivery.due_at = (delivery.due_at or now) if delivery.report in reports else None
 
 
-class DeliveryWorker:
-    """A rejected report waits by itself. An unreachable destination makes all of them wait."""
+def wanted_formats(
+    study: Study, places: Sequence[Destination], with_category: bool
+) -> set[ReportFormat]:
+    """TID 1500 is always built for a category, so that the console has a report to show."""
+    formats = {ReportFormat.TID_1500} if with_category else set()
+    return formats.union(*(p.formats for p in places if wants(study, p, with_category)))
 
-    def __init__(self, data: DataFolder, destination: Destination) -> None:
-        self.data, self.ledger, self.destination = data, data.ledger, destination
-        self._failures, self._paused_until = 0, 0.0
 
-    def retry_now(self) -> None:
-        self._failures, self._paused_until = 0, 0.0
+def predecessors(study: Study, before_issue: int) -> list[IssuedReport]:
+    """The reports that a successor may name, the oldest first: not those that never left."""
+    earlier = [r for r in study.reports if r.issue < before_issue and r.rejects_id is None]
+    return [r.issued for r in earlier if not r.deliveries or any(d.sent for d in r.deliveries)]
 
-    def deliver_next(self) -> bool:
-        """Try the report that has waited longest. False when none is due."""
-        if self.ledger.now() < self._paused_until:
-            return False
-        with self.ledger.reading() as session:
-            due = session.execute(
-                select(Delivery.id, ReportRow.packed, ReportRow.sop_uid)
-                .join(ReportRow)
-                .where(Delivery.destination == self.destination.name)
-                .where(Delivery.due_at <= self.ledger.now())
-                .order_by(Delivery.due_at, Delivery.id)
-                .limit(1)
-            ).first()
-        if not due:
-            return False
-        fault = None
-        try:
-            send(self.destination, self.data.settings, zlib.decompress(due.packed), due.sop_uid)
-            self._failures = 0
-        except Exception as error:
-            fault = describe_fault(error)
-            if not isinstance(error, Rejected):
-                self._failures += 1
-                self._paused_until = self.ledger.now() + back_off(self._failures)
-        self._record(due.id, fault)
-        return True
 
-    def _record(self, delivery_id: int, fault: str | None) -> None:
-        # If this is lost the report is sent again, under the same UID.
-        with self.ledger.writing(durable=False) as session:
-            if not (delivery := session.get(Delivery, delivery_id)):
-                return
-            study, now, name = delivery.report.study, self.ledger.now(), self.destination.name
-            delivery.attempts += 1
-            text = f"Delivery to {name} failed: {fault}" if fault else f"Delivered to {name}"
-            if not fault or fault != delivery.error:
-                self.ledger.note(session, study, f"{text} ({delivery.report.format})")
-            log.log(
-                logging.WARNING if fault else logging.INFO, "%s", text, extra={"study": study.id}
-            )
-            delivery.error, delivery.delivered_at = fault, None if fault else now
-            delivery.due_at = now + back_off(delivery.attempts) if fault else None
-            if study.state != State.FAILED:
-                transitions.refresh_state(study, now)
+def add_reports(
+    study: Study, reports: Iterable[Report], rejects: ReportRow | None = None
+) -> list[ReportRow]:
+    rows = [
+        ReportRow(
+            issue=study.issue,
+            category=None if rejects else study.category,
+            rejects_id=rejects.id if rejects else None,
+            packed=zlib.compress(report.content, 1),
+            **report.issued.model_dump(),
+        )
+        for report in reports
+    ]
+    study.reports += rows
+    return rows
+
+
+def _report(study: Study, form: ReportFormat) -> ReportRow | None:
+    """The current result in this format. None for a study with no mammogram to cite."""
+    for report in study.current_reports:
+        if report.format == form and report.packed:
+            return report
+    from densa.reports.build import build_reports  # slow to import, and seldom needed
+
+    if not (assessment := study.assessment):
+        raise DamagedRow("the ledger's record of the result is damaged; reprocess the study")
+    job = StudyJob(
+        images=[
+            StudyImage(record=image.record, thumbnail=image.thumbnail or b"")
+            for image in study.cited_images
+            if image.is_readable
+        ],
+        formats={form},
+        formats_without_category={form},
+        predecessors=predecessors(study, study.issue),
+    )
+    return next(iter(add_reports(study, build_reports(assessment, job))), None)
+
+
+def _rejection_note(study: Study, target: ReportRow) -> ReportRow:
+    for report in study.reports:
+        if report.rejects_id == target.id:
+            return report
+    from densa.reports.build import build_rejection_note
+
+    misleads = target.category and target.category != study.category
+    title = FOR_PATIENT_SAFETY if misleads else FOR_QUALITY
+    source = identity_source([i.record for i in study.cited_images if i.is_readable])
+    (note,) = add_reports(study, [build_rejection_note(target.issued, source, title)], target)
+    return note

@@ -2,15 +2,12 @@
 
 import logging
 import secrets
-import zlib
 from collections.abc import Callable, Sequence
 
-from sqlalchemy import ColumnElement, delete, exists, select, text, update
-from sqlalchemy.orm import Session, undefer_group
+from sqlalchemy import ColumnElement, exists, select, text, update
+from sqlalchemy.orm import Session
 
-from densa.grading.assessment import Assessment
 from densa.grading.failure import Cause, Failure
-from densa.grading.selection import choose_views
 from densa.protocol.work import (
     ExamineJob,
     ImageFeatures,
@@ -23,15 +20,21 @@ from densa.protocol.work import (
     Worker,
 )
 from densa_node.storage.data_folder import DataFolder
-from densa_node.storage.rows import Image, LeaseRow, ReportRow, State, Study
-from densa_node.workflow import transitions
-from densa_node.workflow.transitions import MAX_ATTEMPTS
+from densa_node.storage.rows import Image, LeaseRow, Study
+from densa_node.workflow.exams import StudyExam, exam_of
+from densa_node.workflow.lifecycle import MAX_ATTEMPTS, RETRY_SECONDS, Lifecycle
+from densa_node.workflow.outbox import predecessors, wanted_formats
+from densa_node.workflow.review import review
 
 log = logging.getLogger(__name__)
 
 # Spelt as the partial index is; SQLite does not match one against a bound parameter.
-_PENDING = text("images.pending = 1")
-_UNCLAIMED = select(Image).where(_PENDING, Image.lease_id.is_(None))
+PENDING = text("images.pending = 1")
+_REVIEWS_AT_ONCE = 50
+
+
+def _is_unclaimed(now: float) -> ColumnElement[bool]:
+    return Image.lease_id.is_(None) & (Image.retry_at <= now) & PENDING
 
 
 def _is_ready(now: float) -> ColumnElement[bool]:
@@ -42,33 +45,41 @@ def _is_ready(now: float) -> ColumnElement[bool]:
 class WorkQueue:
     def __init__(self, data: DataFolder, active_model: Callable[[Session], ModelRef]) -> None:
         self.data, self.ledger, self.settings = data, data.ledger, data.settings
-        self._active_model = active_model
+        self._active_model, self._life = active_model, Lifecycle(data)
         self._workers: dict[str, tuple[Worker, float]] = {}
 
     def workers(self) -> list[Worker]:
         """Those heard from within a lease's time."""
-        since = self.ledger.now() - self.settings.lease_seconds
-        self._workers = {n: seen for n, seen in self._workers.copy().items() if seen[1] >= since}
+        now, seconds = self.ledger.now(), self.settings.lease_seconds
+        self._workers = {
+            name: seen
+            for name, seen in self._workers.copy().items()
+            if abs(now - seen[1]) <= seconds
+        }
         return [worker for worker, _ in self._workers.copy().values()]
 
     def waiting(self, most: int) -> int:
         """How many pieces of work could be claimed now, up to `most`."""
+        now = self.ledger.now()
         with self.ledger.reading() as session:
-            images = _UNCLAIMED.with_only_columns(Image.id).limit(most)
-            studies = select(Study.id).where(_is_ready(self.ledger.now())).limit(most)
+            images = select(Image.id).where(_is_unclaimed(now)).limit(most)
+            studies = select(Study.id).where(_is_ready(now)).limit(most)
             return min(most, sum(len(session.scalars(query).all()) for query in (images, studies)))
 
     def claim(self, worker: Worker) -> Lease | None:
         self._workers[worker.name] = worker, self.ledger.now()
-        with self.ledger.writing(durable=False) as session:
-            model = self._active_model(session)
-            ready = (
-                select(Study).where(_is_ready(self.ledger.now())).order_by(Study.age, Study.due_at)
-            )
-            lease = None
-            while not lease and (study := session.scalar(ready.limit(1))):
-                lease = self._lease_study(session, study, model)
-            return lease or self._lease_images(session, worker, model)
+        while True:
+            # Many studies that need no worker must not keep senders from the ledger.
+            with self.ledger.writing(durable=False) as session:
+                model = self._active_model(session)
+                ready = select(Study).where(_is_ready(self.ledger.now()))
+                for _ in range(_REVIEWS_AT_ONCE):
+                    study = session.scalar(ready.order_by(Study.age, Study.due_at).limit(1))
+                    if not study:
+                        return self._lease_images(session, worker, model)
+                    with self._life.contained(study):
+                        if exam := review(self._life, study, model.digest):
+                            return self._lease_study(session, study, exam, model)
 
     def heartbeat(self, worker: Worker) -> float:
         self._workers[worker.name] = worker, self.ledger.now()
@@ -87,11 +98,10 @@ class WorkQueue:
             if outcome and lease.image_ids:
                 self._record_features(session, lease, outcome)
             elif outcome and (study := session.scalar(select(Study).filter_by(lease_id=lease_id))):
-                self._record_conclusion(session, study, outcome)
+                with self._life.contained(study):
+                    self._record_conclusion(study, outcome)
             session.flush()
             session.delete(lease)
-        if outcome and outcome.assessment:
-            self.data.on_delivery()
 
     def expire(self) -> None:
         """Requeue the work of workers that have gone silent."""
@@ -100,16 +110,6 @@ class WorkQueue:
             expired = session.scalars(overdue).all()
         for lease_id in expired:
             self.finish(lease_id, Outcome(failure="the worker was lost"))
-
-    def resume(self) -> None:
-        """At start-up. That the node stopped is not held against any work, and the time for
-        which it was down does not count as quiet: the sender may have more to send."""
-        with self.ledger.writing() as session:
-            session.execute(delete(LeaseRow))
-            last = select(Image.received_at).order_by(Image.id.desc()).limit(1).scalar_subquery()
-            for study in session.scalars(select(Study).where(Study.due_at > last)):
-                complete = choose_views([image.record for image in study.images]).is_complete
-                study.due_at = self.ledger.now() + (0 if complete else self.settings.quiet_seconds)
 
     def _expiry(self) -> float:
         return self.ledger.now() + self.settings.lease_seconds
@@ -127,116 +127,91 @@ class WorkQueue:
 
     def _lease_images(self, session: Session, worker: Worker, model: ModelRef) -> Lease | None:
         """A batch only when there is a queue; an image that has failed goes last, and alone."""
-        slots = sum(known.slots for known in self.workers())
-        queue = _UNCLAIMED.order_by(Image.attempts, Image.age, Image.id)
-        first = session.scalars(queue.limit(worker.batch * slots)).all()
+        slots = sum(known.slots for known in self.workers()) or 1
+        queue = select(Image).where(_is_unclaimed(self.ledger.now()))
+        queue = queue.order_by(Image.attempts, Image.age, Image.id).limit(worker.batch * slots)
+        first = session.scalars(queue).all()
         images = [i for i in first[: len(first) // slots] if not i.attempts] or first[:1]
-        if not images:
+        for image in images:
+            image.pending = bool(image.file) and image.is_readable  # its review says what is wrong
+        if not (images := [image for image in images if image.pending]):
             return None
         lease_id, jobs = self._new_lease(session, model, images), []
         for image in images:
             image.lease_id, record = lease_id, image.record
-            path = self.data.spool.path(image.file or "")
-            jobs.append(ImageJob(path=path, slot=None if record.reason else record.slot))
+            slot = None if record.reason else record.slot
+            path = self.data.spool.path(str(image.file))
+            jobs.append(ImageJob(path=path, slot=slot, checksum=image.checksum))
         return Lease(id=lease_id, model=model, job=ExamineJob(images=jobs))
 
-    def _lease_study(self, session: Session, study: Study, model: ModelRef) -> Lease | None:
-        """None when the study needs no conclusion now; it is then no longer ready."""
-        query = select(Image).filter_by(study_id=study.id).options(undefer_group("features"))
-        images = session.scalars(query).all()
-        records = [image.record for image in images]
-        chosen = sorted(record.sop_uid for record in choose_views(records).chosen.values())
-        have = {report.format for report in transitions.current_reports(study)}
-        wanted = {c: transitions.wanted_formats(study, self.settings, c) for c in (True, False)}
-        if chosen and chosen == study.chosen and wanted[bool(study.category)] <= have:
-            transitions.close(study, self.settings, self.ledger.now())
-            self.data.on_delivery()
-            return None
-        stale = [i for i in images if i.sop_uid in chosen and i.model_digest != model.digest]
-        for image in stale:
-            if image.file:
-                transitions.examine_again(image, image.record)
-            else:
-                image.fault = "purged before the model changed; send the image again"
-        if stale:
-            return None
-        study.lease_id = self._new_lease(session, model)
+    def _lease_study(
+        self, session: Session, study: Study, exam: StudyExam, model: ModelRef
+    ) -> Lease:
+        chosen = select(Image.id, Image.features, Image.thumbnail)
+        chosen = chosen.where(Image.id.in_([copy.id for copy in exam.chosen]))
+        found = {
+            row.id: {"vector": row.features or b"", "thumbnail": row.thumbnail or b""}
+            for row in session.execute(chosen)
+        }
+        places = self.data.destinations
         job = StudyJob(
             images=[
-                StudyImage(record=record, **dict(_features(image)))
-                for image, record in zip(images, records, strict=True)
+                StudyImage(
+                    record=copy.record,
+                    failure=copy.failure,
+                    exclusion=copy.exclusion,
+                    **found.get(copy.id, {}),
+                )
+                for copy in exam.copies.values()
             ],
-            formats=wanted[True],
-            formats_without_category=wanted[False],
-            predecessors=[report.issued for report in study.reports],
+            formats=wanted_formats(study, places, with_category=True),
+            formats_without_category=wanted_formats(study, places, with_category=False),
+            predecessors=predecessors(study, study.issue + 1),
         )
-        return Lease(id=study.lease_id, model=model, job=job)
+        lease_id = self._new_lease(session, model)
+        self._life.lease(study, lease_id)
+        return Lease(id=lease_id, model=model, job=job)
 
     def _record_features(self, session: Session, lease: LeaseRow, outcome: Outcome) -> None:
         for image in session.scalars(select(Image).filter_by(lease_id=lease.id)):
             if outcome.failure:
-                self._failed(session, image.study, outcome.failure)
-                image.attempts += 1
-                if image.attempts < MAX_ATTEMPTS:
-                    continue
-                message = f"{outcome.failure} ({MAX_ATTEMPTS} attempts)"
-                found = ImageFeatures(failure=Failure(cause=Cause.WORKER, message=message))
+                found = ImageFeatures(failure=Failure(cause=Cause.WORKER, message=outcome.failure))
             else:
                 found = outcome.features[lease.image_ids.index(image.id)]
+            failure = found.failure
+            if failure and failure.cause.is_permanent and not image.checksum and image.features:
+                # With no checksum, a file that was sound before is the only sign of damage.
+                failure = Failure(cause=Cause.FILE, message=failure.message)
+            if failure and not failure.cause.is_permanent:
+                self._retry(image, failure)
+                continue
+            image.pending, image.model_digest = False, lease.model_digest
             image.features, image.thumbnail = found.vector, found.thumbnail
-            image.pending, image.fault, image.model_digest = (
-                False,
-                found.failure.message if found.failure else None,
-                lease.model_digest,
-            )
+            image.failure = failure.message if failure else None
+            image.cause = failure.cause if failure else None
 
-    def _record_conclusion(self, session: Session, study: Study, outcome: Outcome) -> None:
-        new, old, now = outcome.assessment, study.assessment, self.ledger.now()
-        if not new:
-            self._failed(session, study, str(outcome.failure))
-            study.attempts += 1
-            if study.attempts >= MAX_ATTEMPTS:
-                study.state, study.reason, study.due_at = State.FAILED, outcome.failure, None
+    def _retry(self, image: Image, failure: Failure) -> None:
+        self._note_failure(image.study, failure.message)
+        image.attempts += 1
+        if image.attempts < MAX_ATTEMPTS:
+            image.retry_at = self.ledger.now() + RETRY_SECONDS[image.attempts - 1]
+        else:
+            image.pending, image.cause = False, failure.cause
+            image.failure = f"{failure.message} ({MAX_ATTEMPTS} attempts)"
+
+    def _record_conclusion(self, study: Study, outcome: Outcome) -> None:
+        if not outcome.assessment:
+            self._note_failure(study, str(outcome.failure))
+            self._life.attempt_failed(study, str(outcome.failure))
             return
-        if not old or _report_identity(old) != _report_identity(new):
-            study.issue += 1
-            words = f"category {new.category}" if new.category else f"not assessed: {new.reason}"
-            self.ledger.note(session, study, f"Model {new.model}: {words}")
-            log.info("%s", "assessed" if new.category else words, extra={"study": study.id})
-            study.seconds_to_result = now - max(image.received_at for image in study.images)
-        study.result, study.category, study.borderline = (
-            new.model_dump_json(),
-            new.category,
-            new.borderline,
-        )
-        selection = choose_views([image.record for image in study.images])
-        study.chosen = sorted(record.sop_uid for record in selection.chosen.values())
-        have = {report.format for report in transitions.current_reports(study)}
-        study.reports += [
-            ReportRow(
-                issue=study.issue,
-                category=new.category,
-                packed=zlib.compress(report.content, 1),
-                **report.issued.model_dump(),
-            )
-            for report in outcome.reports
-            if report.issued.format not in have
-        ]
-        transitions.close(study, self.settings, now)
+        exam = exam_of(study)
+        self._life.conclude(study, exam, outcome.assessment, outcome.reports)
+        counted = {copy.id for copy in exam.copies.values()}
+        losers = [image for image in study.images if image.id not in counted and image.is_readable]
+        self.data.release(losers)
+        for image in losers:
+            image.replaced = True
 
-    def _failed(self, session: Session, study: Study, failure: str) -> None:
-        self.ledger.note(session, study, f"Attempt failed: {failure}")
-        log.warning("attempt failed: %s", failure, extra={"study": study.id})
-
-
-def _features(image: Image) -> ImageFeatures:
-    return ImageFeatures(
-        vector=image.features or b"",
-        thumbnail=image.thumbnail or b"",
-        failure=Failure(cause=Cause.IMAGE, message=image.fault) if image.fault else None,
-    )
-
-
-def _report_identity(assessment: Assessment) -> object:
-    """While this stays the same, the reports that are out still stand."""
-    return assessment.category and (assessment.category, assessment.used, assessment.model_digest)
+    def _note_failure(self, study: Study, message: str) -> None:
+        self.ledger.note(study, f"Attempt failed: {message}")
+        log.warning("attempt failed: %s", message, extra={"study": study.id})

@@ -1,4 +1,4 @@
-"""Run by Alembic, inside the transaction that `Ledger` has opened."""
+"""Run by Alembic, inside the transaction that `upgrade` has opened."""
 
 from alembic import context
 

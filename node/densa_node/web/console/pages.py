@@ -15,8 +15,8 @@ from densa_node.admin import detail, labels, search
 from densa_node.admin.accounts import LOGIN_SECONDS, LoginRefused, TooManyAttempts
 from densa_node.admin.audit import audit_trail
 from densa_node.storage.rows import State
-from densa_node.web.api import Id, OptionalId, Wanted
 from densa_node.web.auth import COOKIE, Actor
+from densa_node.web.parameters import Id, OptionalId, Wanted
 from densa_node.web.services import TheNode
 
 router = APIRouter()
@@ -99,7 +99,7 @@ def studies_page(request: Request, wanted: Wanted, node: TheNode) -> Response:
         studies=rows[: wanted.limit],
         more=len(rows) > wanted.limit,
         wanted=wanted,
-        filtered=bool(wanted.model_dump(exclude_defaults=True)),
+        filters=wanted.model_dump(exclude={"limit", "offset"}, exclude_none=True),
         states=State,
         problems=node.monitor.problems(),
         settings=node.settings,

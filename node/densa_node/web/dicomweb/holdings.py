@@ -15,10 +15,18 @@ from sqlalchemy.orm import Session
 from densa.grading.terms import ReportFormat
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import NotFound
-from densa_node.storage.rows import Image, ReportRow, Study
+from densa_node.storage.rows import SHADOWS_REAL_STUDY, Image, ReportRow, State, Study
 
 IMAGE_IS_HELD = Image.file.is_not(None)
-REPORT_IS_HELD = ReportRow.packed.is_not(None)
+# As in the outbox: never a superseded report, and no category that is being looked at again.
+REPORT_IS_HELD = (
+    ReportRow.packed.is_not(None)
+    & (ReportRow.issue == Study.issue)
+    & (ReportRow.category.is_(None) | (Study.state != State.WAITING))
+)
+
+
+_MODALITIES = {ReportFormat.SCORECARD: "OT", "rejection-note": "KO"}
 
 
 class DicomJson(JSONResponse):
@@ -48,16 +56,17 @@ class Instance:
 
 def instances_of(session: Session, study_ids: Collection[int]) -> list[Instance]:
     images = select(Image).where(Image.study_id.in_(study_ids), IMAGE_IS_HELD).order_by(Image.id)
-    reports = select(ReportRow).where(ReportRow.study_id.in_(study_ids), REPORT_IS_HELD)
+    reports = select(ReportRow).join(Study).where(Study.id.in_(study_ids), REPORT_IS_HELD)
     found = []
-    for image in session.scalars(images):
+    newest = {(i.study_id, i.sop_uid): i for i in session.scalars(images) if i.is_readable}
+    for image in newest.values():
         record = image.record
         uids = record.study_uid, record.series_uid, record.sop_uid, record.sop_class_uid
         number = int(record.instance_number)
         found.append(Instance(image.study_id, *uids, record.modality, number, str(image.file)))
     for row in session.scalars(reports.order_by(ReportRow.id)):
         uids = row.study_uid, row.series_uid, row.sop_uid, row.sop_class_uid
-        modality = "OT" if row.format == ReportFormat.SCORECARD else "SR"
+        modality = _MODALITIES.get(row.format, "SR")
         found.append(Instance(row.study_id, *uids, modality, row.number, row.id))
     return found
 
@@ -66,7 +75,7 @@ def holding(column: str, values: Collection[str]) -> ColumnElement[bool]:
     """Studies with an image or a report that has one of these UIDs."""
     images = select(Image.study_id).where(getattr(Image, column).in_(values))
     reports = select(ReportRow.study_id).where(getattr(ReportRow, column).in_(values))
-    return Study.id.in_(images.union(reports))
+    return Study.id.in_(images.union(reports)) & ~SHADOWS_REAL_STUDY
 
 
 def retrieve_url(request: Request, *uids: str) -> str:

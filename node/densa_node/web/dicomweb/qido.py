@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from densa.dicom.file import texts
 from densa.reports.header import identity_of, item
-from densa_node.storage.rows import Study
+from densa_node.storage.rows import SHADOWS_REAL_STUDY, Study
 from densa_node.web.dicomweb.holdings import (
     IMAGE_IS_HELD,
     REPORT_IS_HELD,
@@ -26,6 +26,7 @@ from densa_node.web.dicomweb.holdings import (
     retrieve_url,
 )
 from densa_node.web.services import TheNode
+from densa_node.workflow.exams import readable_exam_of
 
 router = APIRouter()
 
@@ -128,14 +129,18 @@ def _candidates(
     request: Request, session: Session, depth: int, keys: dict[str, str]
 ) -> Iterator[Dataset]:
     held = Study.images.any(IMAGE_IS_HELD) | Study.reports.any(REPORT_IS_HELD)
-    query = select(Study).where(*_narrowed(keys), held).order_by(Study.id.desc())
+    query = (
+        select(Study).where(*_narrowed(keys), held, ~SHADOWS_REAL_STUDY).order_by(Study.id.desc())
+    )
     for studies in session.scalars(query.execution_options(yield_per=50)).partitions():
         members = defaultdict(list)
         for instance in instances_of(session, [study.id for study in studies]):
             members[instance.study_id].append(instance)
         for study in studies:
-            identity = identity_of(study.images[0].record)
-            yield from _describe(request, identity, members[study.id], (), depth)
+            if (exam := readable_exam_of(study)).copies:
+                yield from _describe(
+                    request, identity_of(exam.source), members[study.id], (), depth
+                )
 
 
 def _describe(

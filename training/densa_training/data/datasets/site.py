@@ -7,7 +7,7 @@ from pathlib import Path
 from densa.grading.assembly import Exam, Grouping, assemble
 from densa.grading.file_exams import FileCopy, read_exams
 from densa.grading.terms import Category
-from densa.ris import Unmatched, accession_key, entries_by_accession
+from densa.ris import Unmatched, accession_key, entries_by_accession, patient_key
 from densa.tables import ACCESSION, DENSITY, Row, read_table
 from densa_training.data.datasets.samples import Found, LeftOut, Sample, labelled
 
@@ -22,11 +22,8 @@ _EXAM = {"exam": ["exam", "study", "study id", "study uid", *ACCESSION, "study d
 
 
 def site_patient(patient_id: str) -> str:
-    """One name space for all of a site's folders, so that a patient in two stays in one fold.
-
-    Spreadsheets drop leading zeros, and taking two patients for one does no harm here.
-    """
-    return f"site/{patient_id.upper().lstrip('0') or '0'}"
+    """One name space for all of a site's folders, so that a patient in two stays in one fold."""
+    return f"site/{patient_key(patient_id)}"
 
 
 def read_manifest(table: Path, source: str) -> list[Found]:

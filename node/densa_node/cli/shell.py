@@ -1,0 +1,53 @@
+"""What the admin commands share: the data folder, who is acting, and printing."""
+
+import getpass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+    from densa_node.storage.data_folder import DataFolder
+
+
+def open_data_folder(config: Path | None, data_dir: Path | None) -> "DataFolder":
+    """The node may have been given its destinations as flags, so those of its last start count
+    too: an action taken here must reach them."""
+    from densa.settings import load_settings
+    from densa_node.storage.data_folder import DataFolder
+    from densa_node.workflow.destinations import last_destinations
+
+    data = DataFolder(load_settings(config, data_dir=data_dir))
+    with data.ledger.reading() as session:
+        places = {place.name: place for place in (*last_destinations(session), *data.destinations)}
+    data.destinations = tuple(places.values())
+    return data
+
+
+def shell_user() -> str:
+    return f"(shell) {getpass.getuser()}"
+
+
+def print_json(answer: "BaseModel") -> None:
+    print(answer.model_dump_json(indent=2))
+
+
+def print_rows(rows: list[dict[str, Any]], *keys: str) -> None:
+    from densa.terminal import print_table
+
+    headings = [key.replace("_", " ").capitalize() for key in keys]
+    print_table(headings, ([row[key] for key in keys] for row in rows))
+
+
+@contextmanager
+def validating() -> Iterator[None]:
+    from pydantic import ValidationError
+
+    from densa.errors import DensaError, explain
+
+    try:
+        yield
+    except ValidationError as error:
+        raise DensaError(explain(error)) from None

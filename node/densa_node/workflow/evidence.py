@@ -1,0 +1,120 @@
+"""What one object says about others: rejection notes, and UIDs that arrive in two studies."""
+
+import logging
+from collections.abc import Sequence
+
+from sqlalchemy import select
+
+from densa.dicom.patient import Patient, all_agree
+from densa.errors import DensaError
+from densa.grading.assembly import Exclusion
+from densa_node.storage.ledger import session_of
+from densa_node.storage.rows import Image, Rejection, Study
+from densa_node.workflow.exams import readable_exam_of
+from densa_node.workflow.lifecycle import Lifecycle
+
+log = logging.getLogger(__name__)
+
+
+def twins_of(image: Image) -> Sequence[Image]:
+    """The rows of other studies that have its SOP Instance UID. A trial has none, and is none."""
+    if image.study.trial:
+        return []
+    query = select(Image).join(Study).where(Image.sop_uid == image.sop_uid, ~Study.trial)
+    return session_of(image).scalars(query.where(Study.id != image.study_id)).all()
+
+
+def contest(life: Lifecycle, image: Image) -> None:
+    """Put the image and its twins in doubt. Nobody but an admin can tell whose it is."""
+    if image.exclusion == Exclusion.OTHER_IDENTITY:
+        return
+    for twin in twins_of(image):
+        if twin.exclusion == Exclusion.OTHER_IDENTITY:
+            continue
+        image.contested = True
+        if twin.contested:
+            continue
+        twin.contested = True
+        for one, other in ((image, twin), (twin, image)):
+            text = f"An image has the same UID as one in study {other.study_id}"
+            life.ledger.note(one.study, text)
+        log.warning(
+            "shares an image UID with study %d", twin.study_id, extra={"study": image.study_id}
+        )
+        with life.contained(twin.study):
+            life.images_changed(twin.study)
+
+
+def decide_identity(life: Lifecycle, study: Study, witness: Image | None) -> None:
+    """Let this study, under the patient of `witness`, be the right one, and set the rest aside.
+
+    Another study that shares an image loses all of its images: they came with the same header.
+    """
+    own = [image for image in study.images if not image.replaced and image.is_readable]
+    was_set_aside = any(image.exclusion == Exclusion.OTHER_IDENTITY for image in own)
+    if not (was_set_aside or readable_exam_of(study).conflict):
+        raise DensaError("the study's identity is not in doubt")
+    patients = {image.record.patient for image in own if image.record.viewable}
+    if not (witness or all_agree(patients)):
+        raise DensaError("its images differ in identity; name an image of the right patient")
+    chosen = witness.record.patient if witness else None
+    others = {patient for patient in patients if chosen and not patient.agrees_with(chosen)}
+    for image in own:
+        patient = image.record.patient
+        # One that could be either patient's is not known to be this one's.
+        is_other = patient != chosen and any(patient.agrees_with(other) for other in others)
+        if image.exclusion in (None, Exclusion.OTHER_IDENTITY):
+            image.exclusion = Exclusion.OTHER_IDENTITY if is_other else None
+    kept = [image for image in own if image.exclusion != Exclusion.OTHER_IDENTITY]
+    losers = {twin.study for image in kept for twin in twins_of(image)}
+    for loser in losers:
+        life.ledger.note(loser, f"The identity of study {study.id} was chosen instead")
+        for image in loser.images:
+            image.exclusion, image.contested = image.exclusion or Exclusion.OTHER_IDENTITY, False
+        life.images_changed(loser)
+    for image in study.images:
+        image.contested = False
+    life.images_changed(study)
+
+
+def apply_rejections(life: Lifecycle, note: Image, uids: Sequence[str]) -> None:
+    """Take back the images that are here, and remember the note for those that come later."""
+    session = session_of(note)
+    session.add_all(Rejection(note_id=note.id, sop_uid=uid) for uid in uids)
+    cited = select(Rejection.sop_uid).filter_by(note_id=note.id)
+    query = select(Image).join(Study).where(Image.sop_uid.in_(cited))
+    images = session.scalars(query.where(Study.trial == note.study.trial)).all()
+    for image in images:
+        image.exclusion = Exclusion.REJECTED
+    for study in {image.study for image in images}:
+        life.ledger.note(study, "A rejection note took images back")
+        if study is not note.study:
+            with life.contained(study):
+                life.images_changed(study)
+
+
+def inherited_exclusion(image: Image, earlier: Sequence[Image]) -> Exclusion | None:
+    """What was decided about a new copy before it came. `earlier` are its study's other copies."""
+    session, study = session_of(image), image.study
+    notes = select(Rejection.note_id).join(Image).join(Study).where(Study.trial == study.trial)
+    earlier_exclusions = {copy.exclusion for copy in earlier}
+    if Exclusion.REJECTED in earlier_exclusions or session.scalar(
+        notes.where(Rejection.sop_uid == image.sop_uid).limit(1)
+    ):
+        return Exclusion.REJECTED
+    if Exclusion.BY_ADMIN in earlier_exclusions:
+        return Exclusion.BY_ADMIN
+    set_aside = select(Image.id).filter_by(study_id=study.id, exclusion=Exclusion.OTHER_IDENTITY)
+    if session.scalar(set_aside.limit(1)):
+        patient, others = image.record.patient, [i for i in study.images if i is not image]
+        if _is_among(patient, others, Exclusion.OTHER_IDENTITY):
+            return None if _is_among(patient, others, None) else Exclusion.OTHER_IDENTITY
+    return None
+
+
+def _is_among(patient: Patient, images: Sequence[Image], exclusion: Exclusion | None) -> bool:
+    return any(
+        image.record.patient.agrees_with(patient)
+        for image in images
+        if image.exclusion == exclusion and image.is_readable and not image.replaced
+    )

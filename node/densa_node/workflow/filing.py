@@ -1,0 +1,168 @@
+"""Enter one received object in the ledger: find its study, and tell a copy from a correction."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from densa.dicom.record import ImageRecord
+from densa.grading.assembly import Exclusion, find_exam
+from densa.grading.failure import Cause
+from densa_node.storage.rows import Image, State, Study
+from densa_node.storage.spool import Incoming
+from densa_node.workflow.evidence import apply_rejections, contest, inherited_exclusion
+from densa_node.workflow.lifecycle import Lifecycle, examine_again
+from densa_node.workflow.owed import is_routed
+
+
+class Filing:
+    """The steps for one object, within one transaction."""
+
+    def __init__(self, life: Lifecycle, session: Session, record: ImageRecord, trial: bool) -> None:
+        self.life, self.data, self.session = life, life.data, session
+        self.study = self._find_study(record, trial) or self._new_study(record, trial)
+        self.record = self._within_age_limit(record)
+        self.keeps_file = False
+        self.is_duplicate = False
+
+    def add(self, incoming: Incoming, sender: str, due_at: float) -> None:
+        """A study that this changes is looked at again at `due_at`."""
+        query = select(Image).filter_by(study_id=self.study.id, sop_uid=self.record.sop_uid)
+        earlier = self.session.scalars(query.order_by(Image.id)).all()
+        current = [image for image in earlier if not image.replaced]
+        same = [i for i in current if i.is_readable and self.record.is_same_as(i.record)]
+        identical = [image for image in same if image.checksum == incoming.checksum]
+        if identical:
+            self._renew_file(identical[-1], incoming, due_at)
+        elif same and self._is_sound_in_another_syntax(same[-1]):
+            self.is_duplicate = True
+        else:
+            # A picture with the same header may yet have to stand in for a damaged newcomer.
+            replaced = [i for i in current if i not in same or not self.record.viewable]
+            self._add_copy(incoming, earlier, replaced, due_at)
+        self.life.set_due(self.study, due_at)
+        self._add_sender(sender)
+
+    def _find_study(self, record: ImageRecord, trial: bool) -> Study | None:
+        in_study = select(Image).filter_by(study_uid=record.study_uid)
+        same_exam = Study.study_uid == record.study_uid
+        if day := self.data.settings.group_by.date_of(record):
+            same_exam |= Study.study_date == day
+            same_exam |= Study.id.in_(in_study.with_only_columns(Image.study_id))
+        query = select(Study).filter_by(patient_id=record.patient.id, trial=trial)
+        # The column ignores letter case, for the sake of searches.
+        studies = [
+            study
+            for study in self.session.scalars(query.where(same_exam).order_by(Study.id))
+            if study.patient_id == record.patient.id
+        ]
+        return find_exam(record, {study: self._sample(study, record) for study in studies})
+
+    def _sample(self, study: Study, record: ImageRecord) -> list[ImageRecord]:
+        """The few records that `find_exam` needs, however many the study has."""
+        own = select(Image).filter_by(study_id=study.id, replaced=False)
+        copies = self.session.scalars(own.filter_by(sop_uid=record.sop_uid))
+        images = [copy for copy in copies if copy.exclusion != Exclusion.OTHER_IDENTITY]
+        if study.study_uid != record.study_uid:
+            images += self.session.scalars(own.filter_by(study_uid=record.study_uid).limit(1))
+        first = own.filter_by(exclusion=None).order_by(Image.id).limit(1)
+        images += self.session.scalars(first)
+        return [image.record for image in images if image.is_readable]
+
+    def _new_study(self, record: ImageRecord, trial: bool) -> Study:
+        now = self.data.ledger.now()
+        study = Study(
+            study_uid=record.study_uid,
+            patient_id=record.patient.id,
+            patient_name=record.patient.name,
+            accession=record.accession,
+            study_date=record.study_date,
+            received_at=now,
+            age=_days_old(record, now),
+            trial=trial,
+        )
+        self.session.add(study)
+        self.session.flush()
+        return study
+
+    def _within_age_limit(self, record: ImageRecord) -> ImageRecord:
+        """The limit keeps old exams from being graded. It never takes a category away."""
+        limit, study = self.data.settings.max_age_days, self.study
+        if not limit or study.category or _days_old(record, study.received_at) <= limit:
+            return record
+        too_old = record.left_out(f"the study is older than the limit of {limit} days")
+        return too_old.model_copy(update={"viewable": False})
+
+    def _is_sound_in_another_syntax(self, held: Image) -> bool:
+        """Then the newcomer adds nothing, and a codec's rounding must not change the result."""
+        record = held.record
+        if record.transfer_syntax == self.record.transfer_syntax:
+            return False
+        if held.pending or held.failure or (record.lossy and not self.record.lossy):
+            return False
+        return bool(held.file) and self.data.spool.path(str(held.file)).exists()
+
+    def _renew_file(self, image: Image, incoming: Incoming, due_at: float) -> None:
+        """The same bytes again. They are kept, since the old file may be purged or damaged."""
+        self.keeps_file = self.is_duplicate = True
+        was_purged = not image.file
+        self.data.release([image])
+        image.file = incoming.name
+        self.life.set_purged(self.study, False)
+        has_failed = image.cause is not None and not Cause(image.cause).is_permanent
+        if image.pending or has_failed or was_purged:
+            examine_again(image)
+        if has_failed or self.study.state == State.FAILED or self.study.note:
+            self.life.images_changed(self.study, due_at)
+
+    def _add_copy(
+        self, incoming: Incoming, earlier: Sequence[Image], replaced: Sequence[Image], due_at: float
+    ) -> None:
+        study, record, ledger = self.study, self.record, self.data.ledger
+        self.keeps_file = True
+        self.data.release(replaced)
+        for image in replaced:
+            image.replaced, image.pending, image.lease_id = True, False, None
+        image = Image(
+            study=study,
+            study_uid=record.study_uid,
+            series_uid=record.series_uid,
+            sop_uid=record.sop_uid,
+            modality=record.modality,
+            header=record.model_dump_json(),
+            file=incoming.name,
+            checksum=incoming.checksum,
+            received_at=ledger.now(),
+            age=study.age,
+            pending=record.viewable,
+        )
+        self.session.add(image)
+        self.session.flush()
+        image.exclusion = inherited_exclusion(image, earlier)
+        contest(self.life, image)
+        if record.rejects:
+            apply_rejections(self.life, image, record.rejects)
+        study.accession = study.accession or record.accession
+        if record.viewable:
+            study.scanner = study.scanner or record.scanner
+        if study.state not in (State.WAITING, State.CONFLICT, State.WITHDRAWN):
+            ledger.note(study, f"Reopened by a {'new copy of an' if earlier else 'late'} image")
+        with self.life.contained(study):
+            self.life.images_changed(study, due_at)
+
+    def _add_sender(self, sender: str) -> None:
+        study, places = self.study, self.data.destinations
+        if sender in study.senders:
+            return
+        unrouted = [place for place in places if not is_routed(study, place)]
+        study.senders = [*study.senders, sender]
+        self.data.ledger.note(study, f"Receiving from {sender}")
+        if any(is_routed(study, place) for place in unrouted):
+            with self.life.contained(study):
+                self.life.update_deliveries(study)
+
+
+def _days_old(record: ImageRecord, at: float) -> int:
+    today = date.fromtimestamp(at)
+    return max(0, (today - (record.study_date or today)).days)
