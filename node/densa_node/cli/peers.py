@@ -50,6 +50,9 @@ def pull(
         Path | None, typer.Option(metavar="DIR", help="Save the files instead of assessing them.")
     ] = None,
     move: Annotated[bool, typer.Option("--move", help="Use C-MOVE rather than C-GET.")] = False,
+    send: Annotated[
+        bool, typer.Option("--send", help="Send their reports to the destinations.")
+    ] = False,
     per_minute: Annotated[float, typer.Option(min=0.01, help="Studies a minute, at most.")] = 30,
     config: ConfigOption = None,
     data_dir: DataDirOption = None,
@@ -59,11 +62,13 @@ def pull(
     from densa.tables import ACCESSION, read_table
     from densa_node.remote import pull as pulling
 
+    if send and out:
+        raise typer.BadParameter("it cannot go with --out", param_hint="--send")
     settings = load_settings(config, data_dir=data_dir)
     listed = [row["number"] for row in read_table(table, {"number": ACCESSION})] if table else []
     days = since and since.date(), until and until.date()
     asked = pulling.queries([*(accession or []), *listed], *days)
-    counts = pulling.pull(settings.peer(source), asked, settings, out, move, per_minute)
+    counts = pulling.pull(settings.peer(source), asked, settings, out, move, per_minute, send)
     print(
         "Studies: " + (", ".join(f"{n} {what}" for what, n in counts.items() if n) or "none found")
     )

@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from densa.errors import DensaError
 from densa.settings import Peer, Settings, Transport
 from densa.terminal import progress_bar
 from densa_node.remote.archives import DimseArchive, WebArchive
-from densa_node.remote.peers import Rejected
+from densa_node.remote.peers import NoAnswer, Rejected, Unreachable, web_session
 from densa_node.remote.sending import send
 
 
@@ -42,13 +43,19 @@ def pull(
     out: Path | None,
     move: bool,
     per_minute: float,
+    report: bool = False,
 ) -> Counter[str]:
-    """Counts studies by what became of them. Without `out`, they go to the running node."""
+    """Counts studies by what became of them. Without `out` they go to the running node, which
+    sends their reports only with `report`."""
     archive = _archive(source, settings, out, move)
     home = out or settings.data_dir
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
     journal = home / f".pulled-{hashlib.sha256(source.address.encode()).hexdigest()[:12]}"
-    done = set(journal.read_text().split()) if journal.exists() else set()
+    done = _listed(journal)
+    silently = not (out or report)
+    if silently:  # listed apart, so that they are fetched again when their reports are wanted
+        journal = journal.with_name(f"{journal.name}-unreported")
+        done |= _listed(journal)
     counts: Counter[str] = Counter()
     next_start = 0.0
     with progress_bar() as bar, journal.open("a", buffering=1) as notes:
@@ -62,8 +69,9 @@ def pull(
                 time.sleep(max(0, next_start - time.monotonic()))
                 next_start = time.monotonic() + 60 / per_minute
                 try:
-                    archive.fetch(study_uid)
-                except Rejected as error:
+                    with _unreported(settings, study_uid) if silently else nullcontext():
+                        archive.fetch(study_uid)
+                except (Rejected, NoAnswer) as error:
                     bar.console.print(f"study {study_uid}: {error}", markup=False)
                     counts["failed"] += 1
                     continue
@@ -71,6 +79,27 @@ def pull(
                 done.add(study_uid)
                 counts["fetched"] += 1
     return counts
+
+
+def _listed(journal: Path) -> set[str]:
+    return set(journal.read_text().split()) if journal.exists() else set()
+
+
+@contextmanager
+def _unreported(settings: Settings, study_uid: str) -> Iterator[None]:
+    """Tell the node to send no report on this study, by whichever door its images come."""
+    url, token = find_node(settings, settings.data_dir)
+
+    def tell(method: str) -> None:
+        with web_session(Peer(address=url, token=token), settings) as session:
+            path = f"{url}/api/pulls/{study_uid}"
+            answer = session.request(method, path, timeout=settings.send_seconds)
+        if not answer.ok:
+            raise Unreachable(f"the node at {url} answered HTTP {answer.status_code}")
+
+    tell("PUT")
+    yield
+    tell("DELETE")  # not after a failure: the archive may still be sending
 
 
 def _archive(
