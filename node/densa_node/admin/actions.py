@@ -76,7 +76,7 @@ def exclude_image(data: DataFolder, study_id: int, image_id: int, actor: str) ->
     """Grade the study without this image, whichever copies of it may follow."""
     with _acting(data, study_id, actor, f"excluded image {image_id}") as study:
         copies = _copies(study, image_id)
-        if any(image.exclusion for image in copies if not image.replaced):
+        if any(image.excluded_as for image in copies if not image.replaced):
             raise DensaError("this image does not count as it is")
         for image in copies:
             image.exclusion = Exclusion.BY_ADMIN
@@ -89,10 +89,10 @@ def include_image(data: DataFolder, study_id: int, image_id: int, actor: str) ->
         copies, life = _copies(study, image_id), Lifecycle(data)
         if any(image.exclusion == Exclusion.REJECTED for image in copies):
             raise DensaError("a rejection note took this image back, which cannot be undone")
-        if not any(image.exclusion for image in copies):
+        if not any(image.excluded_as for image in copies if not image.replaced):
             raise DensaError("this image is not excluded")
         for image in copies:
-            image.exclusion = None
+            image.exclusion, image.disowned = None, False
             contest(life, image)
         life.images_changed(study)
 

@@ -156,7 +156,7 @@ def _images(session: Session, study: Study, exam: StudyExam) -> list[ImageDetail
                 view=view,
                 used=image.sop_uid in used,
                 reason=reason,
-                exclusion=image.exclusion,
+                exclusion=image.excluded_as,
                 held=bool(image.file),
                 has_thumbnail=image.id in thumbnails,
             )
@@ -166,7 +166,8 @@ def _images(session: Session, study: Study, exam: StudyExam) -> list[ImageDetail
 
 def _conflict(study: Study, exam: StudyExam) -> Conflict | None:
     """Also for a study that has lost a conflict, so that the choice can be changed."""
-    set_aside = [c for c in exam.copies.values() if c.exclusion is Exclusion.OTHER_IDENTITY]
+    disowned = {image.id for image in study.images if image.disowned}
+    set_aside = [copy for copy in exam.copies.values() if copy.id in disowned]
     if not (exam.conflict or set_aside):
         return None
     holders = defaultdict(list)

@@ -10,6 +10,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from densa.dicom.record import ImageRecord
 from densa.errors import DensaError
+from densa.grading.assembly import Exclusion
 from densa.grading.assessment import Assessment
 from densa.protocol.work import IssuedReport
 
@@ -183,6 +184,9 @@ class Image(Row):
     replaced: Mapped[bool] = mapped_column(default=False, server_default=false())
     """Another copy counts instead."""
     exclusion: Mapped[str | None]
+    """A rejection note or an admin has taken it out."""
+    disowned: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """An admin chose another identity than the one that it states."""
     contested: Mapped[bool] = mapped_column(default=False, server_default=false())
     """It also arrived in another study, and no admin has chosen between them."""
 
@@ -205,6 +209,12 @@ class Image(Row):
             return ImageRecord.model_validate_json(self.header)
         except ValidationError:
             raise DamagedRow("the ledger's record of an image is damaged; send it again") from None
+
+    @property
+    def excluded_as(self) -> Exclusion | None:
+        if self.exclusion:
+            return Exclusion(self.exclusion)
+        return Exclusion.OTHER_IDENTITY if self.disowned else None
 
     @property
     def is_readable(self) -> bool:

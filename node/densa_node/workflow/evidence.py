@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import select
 
-from densa.dicom.patient import Patient, all_agree
+from densa.dicom.patient import all_agree
 from densa.errors import DensaError
 from densa.grading.assembly import Exclusion
 from densa_node.storage.ledger import session_of
@@ -26,10 +26,10 @@ def twins_of(image: Image) -> Sequence[Image]:
 
 def contest(life: Lifecycle, image: Image) -> None:
     """Put the image and its twins in doubt. Nobody but an admin can tell whose it is."""
-    if image.exclusion == Exclusion.OTHER_IDENTITY:
+    if image.disowned:
         return
     for twin in twins_of(image):
-        if twin.exclusion == Exclusion.OTHER_IDENTITY:
+        if twin.disowned:
             continue
         image.contested = True
         if twin.contested:
@@ -51,8 +51,7 @@ def decide_identity(life: Lifecycle, study: Study, witness: Image | None) -> Non
     Another study that shares an image loses all of its images: they came with the same header.
     """
     own = [image for image in study.images if not image.replaced and image.is_readable]
-    was_set_aside = any(image.exclusion == Exclusion.OTHER_IDENTITY for image in own)
-    if not (was_set_aside or readable_exam_of(study).conflict):
+    if not (any(image.disowned for image in own) or readable_exam_of(study).conflict):
         raise DensaError("the study's identity is not in doubt")
     patients = {image.record.patient for image in own if image.record.viewable}
     if not (witness or all_agree(patients)):
@@ -62,15 +61,13 @@ def decide_identity(life: Lifecycle, study: Study, witness: Image | None) -> Non
     for image in own:
         patient = image.record.patient
         # One that could be either patient's is not known to be this one's.
-        is_other = patient != chosen and any(patient.agrees_with(other) for other in others)
-        if image.exclusion in (None, Exclusion.OTHER_IDENTITY):
-            image.exclusion = Exclusion.OTHER_IDENTITY if is_other else None
-    kept = [image for image in own if image.exclusion != Exclusion.OTHER_IDENTITY]
+        image.disowned = patient != chosen and any(patient.agrees_with(other) for other in others)
+    kept = [image for image in own if not image.disowned]
     losers = {twin.study for image in kept for twin in twins_of(image)}
     for loser in losers:
         life.ledger.note(loser, f"The identity of study {study.id} was chosen instead")
         for image in loser.images:
-            image.exclusion, image.contested = image.exclusion or Exclusion.OTHER_IDENTITY, False
+            image.disowned, image.contested = True, False
         life.images_changed(loser)
     for image in study.images:
         image.contested = False
@@ -102,19 +99,16 @@ def inherited_exclusion(image: Image, earlier: Sequence[Image]) -> Exclusion | N
         notes.where(Rejection.sop_uid == image.sop_uid).limit(1)
     ):
         return Exclusion.REJECTED
-    if Exclusion.BY_ADMIN in earlier_exclusions:
-        return Exclusion.BY_ADMIN
-    set_aside = select(Image.id).filter_by(study_id=study.id, exclusion=Exclusion.OTHER_IDENTITY)
-    if session.scalar(set_aside.limit(1)):
-        patient, others = image.record.patient, [i for i in study.images if i is not image]
-        if _is_among(patient, others, Exclusion.OTHER_IDENTITY):
-            return None if _is_among(patient, others, None) else Exclusion.OTHER_IDENTITY
-    return None
+    return Exclusion.BY_ADMIN if Exclusion.BY_ADMIN in earlier_exclusions else None
 
 
-def _is_among(patient: Patient, images: Sequence[Image], exclusion: Exclusion | None) -> bool:
-    return any(
-        image.record.patient.agrees_with(patient)
-        for image in images
-        if image.exclusion == exclusion and image.is_readable and not image.replaced
-    )
+def is_disowned(image: Image) -> bool:
+    """Whether a new copy states an identity that has lost in this study, and none that counts."""
+    disowned = select(Image.id).filter_by(study_id=image.study_id, disowned=True).limit(1)
+    if not session_of(image).scalar(disowned):
+        return False
+    patient = image.record.patient
+    others = [other for other in image.study.images if other is not image and other.is_readable]
+    agreeing = [other for other in others if other.record.patient.agrees_with(patient)]
+    counts = any(not (other.disowned or other.replaced) for other in agreeing)
+    return not counts and any(other.disowned for other in agreeing)

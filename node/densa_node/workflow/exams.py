@@ -25,14 +25,14 @@ def copy_of(image: Image) -> HeldCopy:
         id=image.id,
         record=image.record,
         failure=Failure(cause=image.cause, message=image.failure) if image.failure else None,
-        exclusion=image.exclusion,
+        exclusion=image.excluded_as,
         contested=image.contested,
     )
 
 
 def exam_of(study: Study) -> StudyExam:
     """Raises `DamagedRow` rather than leave out an image that might count."""
-    return _assembled(image for image in study.images if not image.exclusion or image.is_readable)
+    return _assembled(image for image in study.images if not image.excluded_as or image.is_readable)
 
 
 def readable_exam_of(study: Study) -> StudyExam:
@@ -59,7 +59,7 @@ def category_holds(study: Study, exam: StudyExam) -> bool:
 
     def still_counts(image: Image) -> bool:
         if not image.is_readable:
-            return not image.exclusion  # a damaged row is no evidence against the result
+            return not image.excluded_as  # a damaged row is no evidence against the result
         then, now = image.record, exam.copies.get(image.sop_uid)
         same_view = exam.selection.eligible.get(image.sop_uid) == then.slot
         return bool(now and same_view and now.record.patient.agrees_with(then.patient))

@@ -7,11 +7,11 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from densa.dicom.record import ImageRecord
-from densa.grading.assembly import Exclusion, find_exam
+from densa.grading.assembly import find_exam
 from densa.grading.failure import Cause
 from densa_node.storage.rows import Image, State, Study
 from densa_node.storage.spool import Incoming
-from densa_node.workflow.evidence import apply_rejections, contest, inherited_exclusion
+from densa_node.workflow.evidence import apply_rejections, contest, inherited_exclusion, is_disowned
 from densa_node.workflow.lifecycle import Lifecycle, examine_again
 from densa_node.workflow.owed import is_routed
 
@@ -63,10 +63,10 @@ class Filing:
         """The few records that `find_exam` needs, however many the study has."""
         own = select(Image).filter_by(study_id=study.id, replaced=False)
         copies = self.session.scalars(own.filter_by(sop_uid=record.sop_uid))
-        images = [copy for copy in copies if copy.exclusion != Exclusion.OTHER_IDENTITY]
+        images = [copy for copy in copies if not copy.disowned]
         if study.study_uid != record.study_uid:
             images += self.session.scalars(own.filter_by(study_uid=record.study_uid).limit(1))
-        first = own.filter_by(exclusion=None).order_by(Image.id).limit(1)
+        first = own.filter_by(disowned=False).order_by(Image.id).limit(1)
         images += self.session.scalars(first)
         return [image.record for image in images if image.is_readable]
 
@@ -139,7 +139,7 @@ class Filing:
         )
         self.session.add(image)
         self.session.flush()
-        image.exclusion = inherited_exclusion(image, earlier)
+        image.exclusion, image.disowned = inherited_exclusion(image, earlier), is_disowned(image)
         contest(self.life, image)
         if record.rejects:
             apply_rejections(self.life, image, record.rejects)

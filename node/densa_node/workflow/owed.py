@@ -39,7 +39,7 @@ def is_held(study: Study) -> bool:
     if not study.category:
         return False
     in_doubt = any(image.contested for image in study.images)
-    excluded = any(image.exclusion for image in study.cited_images)
+    excluded = any(image.excluded_as for image in study.cited_images)
     return study.state == State.WAITING or in_doubt or excluded
 
 

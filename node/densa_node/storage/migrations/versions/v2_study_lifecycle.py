@@ -139,6 +139,7 @@ def _convert_images() -> None:
     op.add_column("images", sa.Column("cause", sa.String()))
     op.add_column("images", _flag("replaced"))
     op.add_column("images", _flag("contested"))
+    op.add_column("images", _flag("disowned"))
     op.add_column(
         "images", sa.Column("retry_at", sa.Double(), nullable=False, server_default=sa.text("0"))
     )
