@@ -53,30 +53,29 @@ def test_the_pace_is_kept(orthanc, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("flags", [["--move"], []])
-def test_into_the_running_node(start_node, tmp_path, flags):
-    node, orthanc = start_node(), Orthanc(tmp_path / "orthanc")
+def test_into_the_running_node_with_reports_only_if_asked(start_node, pacs, tmp_path, flags):
+    node, orthanc = start_node(send_to=[pacs.address]), Orthanc(tmp_path / "orthanc")
+    span = "--since", "2020-05-01", "--until", "2020-05-03", "--per-minute", 6000
+    command = *DENSA, "pull", "--from", orthanc.address, *span, *flags
+
+    def accessions(state):
+        return {study["accession"] for study in node.studies(state=state)}
+
     with orthanc.running(DicomModalities={"densa": ["DENSA", "127.0.0.1", node.port]}):
         fill(orthanc, tmp_path / "in")
-        span = "--since", "2020-05-01", "--until", "2020-05-03", "--per-minute", 6000
-        done = run(
-            *DENSA,
-            "pull",
-            "--from",
-            orthanc.address,
-            *span,
-            "--data-dir",
-            node.settings.data_dir,
-            *flags,
-        )
-    assert "2 fetched" in done.stdout
-    eventually(lambda: {s["accession"] for s in node.studies(state="assessed")} == {"A1", "A2"})
+        assert "2 fetched" in run(*command, "--data-dir", node.settings.data_dir).stdout
+        eventually(lambda: accessions("assessed") == {"A1", "A2"})
+        assert not pacs.received
+        run(*command, "--data-dir", node.settings.data_dir, "--send")
+    eventually(lambda: accessions("delivered") == {"A1", "A2"})
+    assert len(pacs.received) == 2
 
 
 def test_a_failed_study_is_tried_again_next_time(orthanc, tmp_path):
     fill(orthanc, tmp_path / "in")
     settings = Settings(data_dir=tmp_path / "data")
     for _ in range(2):  # Orthanc does not know where DENSA is
-        assert +pull(source(orthanc, False), MAY, settings, None, True, 6000) == {"failed": 2}
+        assert +pull(source(orthanc, False), MAY, settings, None, True, 6000, True) == {"failed": 2}
 
 
 def test_a_wildcard_is_not_an_accession_number():
