@@ -1,0 +1,405 @@
+"""Every kind of event, in random order, held against a plain account of what was sent.
+
+Ledger, spool, workflow and reports are real. The network is replaced by a rule that reads the
+category from a pixel, and the archives by lists. `STATE_MACHINE_RUNS=500` searches for longer.
+"""
+
+import os
+import shutil
+import tempfile
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from io import BytesIO
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from pydicom import dcmread
+from sqlalchemy import select
+
+from densa.errors import DensaError, UnreadableFile
+from densa.files import verified
+from densa.grading.assessment import BreastGrade
+from densa.grading.failure import Cause, Failure
+from densa.grading.terms import SLOTS, Side
+from densa.model_card import read_card
+from densa.protocol.work import ExamineJob, ImageFeatures, Outcome
+from densa.settings import Settings
+from densa_node.admin import actions
+from densa_node.demo.synthetic import mammogram
+from densa_node.remote.peers import NoAnswer, Rejected, Unreachable
+from densa_node.storage.rows import Image, ReportRow, Study
+from densa_node.workflow import delivery
+from densa_worker.inference import conclude
+from densa_worker.inference.job import run_job
+from support.exams import cited, rejection_note, stated
+from support.rig import QUIET, WORKER, Rig
+
+PATIENTS = "ANN", "BEA"
+OLD, NEW = "PACS@127.0.0.1:1", "PACS@127.0.0.1:2"  # two addresses of one archive
+SECOND = {"name": "second", "address": "VNA@127.0.0.1:3", "reject_superseded": True}
+cards = {}
+
+
+def shifted(rank, model_name):
+    """The promoted model reads everything one category denser."""
+    return min(3, rank + (model_name == "denser"))
+
+
+def examine(image, model):
+    try:
+        with verified(image.path, image.checksum):
+            rank = shifted(image.path.read_bytes()[-2], model.name)
+    except (OSError, UnreadableFile):
+        return ImageFeatures(failure=Failure(cause=Cause.FILE, message="unreadable"))
+    return ImageFeatures(vector=np.float32(rank).tobytes())
+
+
+def grade_breasts(features, model):
+    breasts = {}
+    for side in Side:
+        if own := [slot for slot in features if slot[0] is side]:
+            probabilities = np.eye(4)[int(max(features[slot][0] for slot in own))]
+            breasts[side] = BreastGrade.of(probabilities, views=[view for _, view in own])
+    return breasts, {}
+
+
+def work_on(lease):
+    if isinstance(lease.job, ExamineJob):
+        return Outcome(features=[examine(image, lease.model) for image in lease.job.images])
+    if lease.model.digest not in cards:
+        cards[lease.model.digest] = read_card(lease.model.folder)
+    return run_job(lease.job, SimpleNamespace(card=cards[lease.model.digest]))
+
+
+class Killed(BaseException):
+    """The node dies between sending a report and recording that."""
+
+
+@dataclass
+class Picture:
+    uid: str
+    slot: tuple
+    rank: int
+    name: str
+
+
+@dataclass
+class Exam:
+    """What the sender and the admin have said about one patient's exam."""
+
+    patient: str
+    pictures: list = field(default_factory=list)
+    name: str = "DOE^A"
+    taken_out: set = field(default_factory=set)
+    has_twin: bool = False
+    contested: bool = False
+    withdrawn: bool = False
+
+    @property
+    def counted(self):
+        return [picture for picture in self.pictures if picture.uid not in self.taken_out]
+
+    @property
+    def in_doubt(self):
+        return self.contested or len({picture.name for picture in self.counted}) > 1
+
+    def category(self, model_name):
+        latest = {picture.slot: picture.rank for picture in self.counted}
+        if self.in_doubt or self.withdrawn or not latest:
+            return None
+        return "abcd"[shifted(max(latest.values()), model_name)]
+
+    def dataset(self, picture, patient=None):
+        return mammogram(
+            np.full((4, 4), picture.rank, np.uint16),
+            *picture.slot,
+            PatientID=patient or self.patient,
+            PatientName=picture.name,
+            StudyInstanceUID=picture.uid.rpartition(".")[0],
+            SeriesInstanceUID=f"{picture.uid}.1",
+            SOPInstanceUID=picture.uid,
+            InstanceNumber=picture.uid.rpartition(".")[2],
+        )
+
+
+EXAMS, PICKS, RANKS = st.sampled_from(PATIENTS), st.integers(0, 99), st.integers(0, 3)
+
+
+class Site(RuleBasedStateMachine):
+    def __init__(self, denser_model, patch):
+        super().__init__()
+        self.folder, self.denser_model = Path(tempfile.mkdtemp()), denser_model
+        self.rig = Rig(Settings(data_dir=self.folder, send_to=[OLD], destinations=[SECOND]))
+        self.rig.work_on = work_on
+        self.exams = {patient: Exam(patient) for patient in PATIENTS}
+        self.received = {"PACS": defaultdict(list), "VNA": defaultdict(list)}
+        self.answer = {"PACS": "stores", "VNA": "stores"}
+        self.lease = self.transfer = None
+        self.results = {}
+        patch.setattr(delivery, "send", self.archive)
+
+    # The other systems
+
+    def archive(self, peer, _, content, sop_uid, before_sending):
+        title = peer.dimse_address[0]
+        if (answer := self.answer[title]) == "is down":
+            raise Unreachable("down")
+        before_sending()
+        if answer == "refuses":
+            raise Rejected("refused")
+        report = dcmread(BytesIO(content))
+        if report.Modality == "SR":
+            self.check_arrival(report, self.received[title][report.PatientID])
+        if answer == "stores and aborts":
+            raise NoAnswer("aborted")
+        if answer == "stores and the node dies":
+            self.answer[title] = "stores"
+            raise Killed
+
+    def check_arrival(self, report, earlier):
+        exam = self.exams.get(report.PatientID)
+        if stated(report):
+            assert exam and not exam.in_doubt, "a category left under an identity in doubt"
+            assert not exam.withdrawn and not cited(report) & exam.taken_out
+        with self.rig.data.ledger.reading() as session:
+            issue = session.scalar(select(ReportRow.issue).filter_by(sop_uid=report.SOPInstanceUID))
+        assert all(issue >= before for before, _ in earlier), "a superseded report came last"
+        earlier.append((issue, report))
+
+    def send(self, datasets, stay_open=False):
+        self.transfer = self.rig.send(datasets, end=not stay_open, transfer=self.transfer)
+
+    def study(self, patient):
+        with self.rig.data.ledger.reading() as session:
+            return session.scalar(select(Study).filter_by(patient_id=patient))
+
+    def picked(self, patient, pick):
+        pictures = self.exams[patient].pictures
+        return [pictures[pick % len(pictures)]] if pictures else []
+
+    # What senders do
+
+    @rule(
+        patient=EXAMS,
+        slots=st.sampled_from([[0], [2], [0, 1], [2, 3], [0, 1, 2, 3]]),
+        rank=RANKS,
+        stay_open=st.booleans(),
+    )
+    def send_new_images(self, patient, slots, rank, stay_open):
+        exam = self.exams[patient]
+        for slot in slots:
+            uid = f"1.{PATIENTS.index(patient) + 1}.{len(exam.pictures) + 1}"
+            exam.pictures.append(Picture(uid, SLOTS[slot], rank if slot > 1 else 0, exam.name))
+        self.send(map(exam.dataset, exam.pictures[-len(slots) :]), stay_open)
+        self.advance(QUIET)
+
+    @rule(patient=EXAMS)
+    def send_everything_again(self, patient):
+        self.send(map(self.exams[patient].dataset, self.exams[patient].pictures))
+
+    @rule(patient=EXAMS, pick=PICKS, rank=RANKS)
+    def correct_the_pixels(self, patient, pick, rank):
+        for picture in self.picked(patient, pick):
+            picture.rank = rank
+            self.send([self.exams[patient].dataset(picture)])
+
+    @rule(patient=EXAMS, pick=st.none() | PICKS, name=st.sampled_from(["DOE^A", "ROE^A"]))
+    def correct_the_name(self, patient, pick, name):
+        exam = self.exams[patient]
+        exam.name = name if pick is None else exam.name
+        for picture in exam.pictures if pick is None else self.picked(patient, pick):
+            picture.name = name
+            self.send([exam.dataset(picture)])
+
+    @rule(patient=EXAMS, pick=PICKS, in_advance=st.booleans())
+    def reject(self, patient, pick, in_advance):
+        exam = self.exams[patient]
+        coming = f"1.{PATIENTS.index(patient) + 1}.{len(exam.pictures) + 1}"
+        advance = [Picture(coming, SLOTS[0], 0, exam.name)]
+        for picture in advance if in_advance else self.picked(patient, pick):
+            exam.taken_out.add(picture.uid)
+            self.send([rejection_note([exam.dataset(picture)], PatientName="")])
+
+    @rule(patient=EXAMS, pick=PICKS)
+    def send_under_another_patient(self, patient, pick):
+        exam = self.exams[patient]
+        for picture in [] if exam.has_twin else self.picked(patient, pick):
+            exam.has_twin = exam.contested = True
+            self.send([exam.dataset(picture, f"NOT-{patient}")])
+
+    @rule(patient=EXAMS, pick=PICKS)
+    def upload_a_trial(self, patient, pick):
+        exam = self.exams[patient]
+        self.rig.upload([exam.dataset(one, "TRIAL") for one in self.picked(patient, pick)])
+
+    # What the admin does
+
+    @rule(patient=EXAMS)
+    def choose_the_identity(self, patient):
+        exam = self.exams[patient]
+        if exam.contested and len({picture.name for picture in exam.pictures}) == 1:
+            actions.choose_identity(self.rig.data, self.study(patient).id, None, "ann")
+            exam.contested = False
+
+    @rule(patient=EXAMS, pick=PICKS)
+    def exclude(self, patient, pick):
+        exam = self.exams[patient]
+        for picture in self.picked(patient, pick):
+            if picture.uid not in exam.taken_out:
+                own = {"sop_uid": picture.uid, "study_id": self.study(patient).id}
+                with self.rig.data.ledger.reading() as session:
+                    image_id = session.scalar(select(Image.id).filter_by(**own))
+                actions.exclude_image(self.rig.data, own["study_id"], image_id, "ann")
+                exam.taken_out.add(picture.uid)
+
+    @rule(patient=EXAMS, action=st.sampled_from(["withdraw", "reprocess", "reprocess", "resend"]))
+    def act(self, patient, action):
+        if study := self.study(patient):
+            with suppress(DensaError):  # such as reprocessing what is purged
+                getattr(actions, action)(self.rig.data, study.id, "ann")
+                if action != "resend":
+                    self.exams[patient].withdrawn = action == "withdraw"
+
+    @rule()
+    def promote_or_roll_back(self):
+        if self.rig.models.previous():
+            self.rig.models.roll_back("ann")
+        else:
+            self.rig.models.promote(self.rig.models.add(self.denser_model).name, "ann", True)
+
+    @rule(address=st.sampled_from([OLD, NEW]), with_second=st.booleans())
+    def restart(self, address, with_second):
+        self.rig.restart(send_to=[address], destinations=[SECOND] if with_second else [])
+        self.transfer = None
+
+    # What happens to the node
+
+    @rule(
+        title=st.sampled_from(["PACS", "VNA"]),
+        answer=st.sampled_from(
+            ["stores", "is down", "refuses", "stores and aborts", "stores and the node dies"]
+        ),
+    )
+    def change_an_archive(self, title, answer):
+        self.answer[title] = answer
+
+    @rule(pick=PICKS, content=st.sampled_from([None, b"\3\0"]))
+    def damage_a_file(self, pick, content):
+        if files := self.held_files():
+            path = files[pick % len(files)]
+            garbled = path.read_bytes()[:-2] + (content or b"")
+            path.unlink()
+            if content:
+                path.write_bytes(garbled)
+
+    def held_files(self):
+        with self.rig.data.ledger.reading() as session:
+            names = session.scalars(select(Image.file).where(Image.file > "").order_by(Image.id))
+            return [path for path in map(self.rig.data.spool.path, names) if path.exists()]
+
+    @rule()
+    def let_workers_die(self):
+        self.rig.work_on = lambda lease: Outcome(failure="the worker process crashed")
+        for _ in range(3):
+            self.advance(QUIET)
+        self.rig.work_on = work_on
+
+    @rule()
+    def start_or_finish_one_lease(self):
+        """Other events fall between the two."""
+        if self.lease:
+            self.rig.queue.finish(self.lease[0], self.lease[1])
+        lease = None if self.lease else self.rig.queue.claim(WORKER)
+        self.lease = lease and (lease.id, work_on(lease))
+
+    @rule()
+    def purge(self):
+        self.rig.purge(100)
+
+    @rule(seconds=st.sampled_from([0, 3, QUIET, 700, -3600]))
+    def advance(self, seconds):
+        try:
+            self.rig.run(after=seconds)
+        except Killed:
+            self.rig.restart()
+            self.transfer = None
+
+    # What must hold
+
+    @invariant()
+    def no_fault_of_the_node_changes_a_category(self):
+        for patient, exam in self.exams.items():
+            if not (study := self.study(patient)) or not study.issue:
+                continue
+            issue, before, names = self.results.get(patient, (0, None, {}))
+            if issue == study.issue:
+                assert study.category == before
+                continue
+            now = {picture.uid: picture.name for picture in exam.counted}
+            was_overturned = not names.items() <= now.items()
+            expected = exam.category(study.assessment.model)
+            assert study.category == expected or (
+                study.category is None and (was_overturned or not before)
+            )
+            used = {uid: now[uid] for uid in study.assessment.used}
+            self.results[patient] = study.issue, study.category, used
+
+    @rule()
+    def every_destination_ends_with_the_current_result(self):
+        self.answer = dict.fromkeys(self.answer, "stores")
+        self.send([])
+        for seconds in (700, QUIET, QUIET, QUIET, 300):
+            self.advance(seconds)
+            self.no_fault_of_the_node_changes_a_category()
+        for patient, exam in self.exams.items():
+            if not (study := self.study(patient)):
+                continue
+            assert (
+                study.state not in ("waiting", "delivering") or not self.rig.settings.destinations
+            )
+            if study.state != "failed" and not study.note:
+                assert study.category == exam.category(study.assessment.model)
+            for place in self.rig.settings.all_destinations:
+                reports = self.received[place.dimse_address[0]][patient]
+                if reports or place.name != "second":
+                    assert (stated(reports[-1][1]) if reports else None) == study.category
+                if reports and study.category:
+                    assert reports[-1][0] == study.issue
+                    assert reports[-1][1].PatientName == exam.counted[0].name
+
+    def recover(self):
+        """Whatever has happened, the sender and the admin can get the right result delivered."""
+        self.every_destination_ends_with_the_current_result()
+        self.restart(NEW, with_second=True)
+        for patient, exam in self.exams.items():
+            self.correct_the_name(patient, None, exam.name)
+            self.choose_the_identity(patient)
+            self.act(patient, "reprocess")
+        self.every_destination_ends_with_the_current_result()
+        for patient, exam in self.exams.items():
+            if exam.counted:
+                study = self.study(patient)
+                assert (study.state, study.note) == ("delivered", None)
+
+    def teardown(self):
+        try:
+            self.recover()
+        finally:
+            self.rig.data.ledger.close()
+            shutil.rmtree(self.folder)
+
+
+def test_any_mix_of_events_leaves_every_destination_right(denser_model):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(conclude, "grade_breasts", grade_breasts)
+        runs = int(os.environ.get("STATE_MACHINE_RUNS", 25))
+        run_state_machine_as_test(
+            lambda: Site(denser_model, patch),
+            settings=settings(max_examples=runs, stateful_step_count=50),
+        )
