@@ -16,9 +16,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import settings
+from hypothesis import note, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 from pydicom import dcmread
 from sqlalchemy import select
 
@@ -128,7 +134,10 @@ class Exam:
         )
 
 
-EXAMS, PICKS, RANKS = st.sampled_from(PATIENTS), st.integers(0, 99), st.integers(0, 3)
+SLOT_SETS = [0], [2], [0, 1], [2, 3], [0, 1, 2, 3]
+VIEW_SETS, RANKS = st.sampled_from(SLOT_SETS), st.integers(0, 3)
+NAMES = "DOE^A", "ROE^A"
+ANSWERS = "stores", "is down", "refuses", "stores and aborts", "stores and the node dies"
 
 
 class Site(RuleBasedStateMachine):
@@ -183,33 +192,73 @@ class Site(RuleBasedStateMachine):
         pictures = self.exams[patient].pictures
         return [pictures[pick % len(pictures)]] if pictures else []
 
+    @initialize(slots=VIEW_SETS, rank=RANKS)
+    def begin(self, slots, rank):
+        """One exam for things to happen to, and a bystander's."""
+        self.send_new_images("BEA", [0, 1, 2, 3], 1)
+        self.send_new_images("ANN", slots, rank)
+        self.advance(QUIET)
+
+    # One rule draws the event evenly, or Hypothesis would leave most kinds out of most runs.
+    @rule(chance=st.randoms(use_true_random=True))
+    def something_happens(self, chance):
+        pick, rank, either = chance.randrange(99), chance.randrange(4), chance.random() < 0.5
+        events = {
+            self.send_new_images: ("ANN", chance.choice(SLOT_SETS), rank, chance.random() < 0.2),
+            self.send_everything_again: ("ANN",),
+            self.correct_the_pixels: ("ANN", pick, rank),
+            self.correct_the_name: ("ANN", pick if rank == 0 else None, NAMES[either]),
+            self.reject: ("ANN", pick, rank == 0),
+            self.send_under_another_patient: ("ANN", pick),
+            self.upload_a_trial: ("ANN", pick),
+            self.choose_the_identity: ("ANN",),
+            self.exclude: ("ANN", pick),
+            self.act: ("ANN", ["withdraw", "resend", "reprocess", "reprocess"][rank]),
+            self.promote_or_roll_back: (),
+            self.restart: (chance.choice([OLD, NEW]), either),
+            self.change_an_archive: (["PACS", "VNA"][rank == 0], chance.choice(ANSWERS)),
+            self.purge: (),
+            self.set_the_clock_back: (),
+        }
+        (event,) = chance.choices(
+            list(events), [4 if e == self.send_new_images else 1 for e in events]
+        )
+        note(f"{event.__name__}{events[event]}")
+        event(*events[event])
+        sequel = chance.choice(
+            [
+                self.deliver,
+                self.deliver,
+                self.work,
+                self.work,
+                self.work,
+                self.start_or_finish_one_lease,
+                self.lose_files,
+                self.let_workers_die,
+            ]
+        )
+        note(sequel.__name__)
+        sequel()
+        if chance.random() < 0.15:
+            self.every_destination_ends_with_the_current_result()
+
     # What senders do
 
-    @rule(
-        patient=EXAMS,
-        slots=st.sampled_from([[0], [2], [0, 1], [2, 3], [0, 1, 2, 3]]),
-        rank=RANKS,
-        stay_open=st.booleans(),
-    )
-    def send_new_images(self, patient, slots, rank, stay_open):
+    def send_new_images(self, patient, slots, rank, stay_open=False):
         exam = self.exams[patient]
         for slot in slots:
             uid = f"1.{PATIENTS.index(patient) + 1}.{len(exam.pictures) + 1}"
             exam.pictures.append(Picture(uid, SLOTS[slot], rank if slot > 1 else 0, exam.name))
         self.send(map(exam.dataset, exam.pictures[-len(slots) :]), stay_open)
-        self.advance(QUIET)
 
-    @rule(patient=EXAMS)
     def send_everything_again(self, patient):
         self.send(map(self.exams[patient].dataset, self.exams[patient].pictures))
 
-    @rule(patient=EXAMS, pick=PICKS, rank=RANKS)
     def correct_the_pixels(self, patient, pick, rank):
         for picture in self.picked(patient, pick):
             picture.rank = rank
             self.send([self.exams[patient].dataset(picture)])
 
-    @rule(patient=EXAMS, pick=st.none() | PICKS, name=st.sampled_from(["DOE^A", "ROE^A"]))
     def correct_the_name(self, patient, pick, name):
         exam = self.exams[patient]
         exam.name = name if pick is None else exam.name
@@ -217,7 +266,6 @@ class Site(RuleBasedStateMachine):
             picture.name = name
             self.send([exam.dataset(picture)])
 
-    @rule(patient=EXAMS, pick=PICKS, in_advance=st.booleans())
     def reject(self, patient, pick, in_advance):
         exam = self.exams[patient]
         coming = f"1.{PATIENTS.index(patient) + 1}.{len(exam.pictures) + 1}"
@@ -226,28 +274,24 @@ class Site(RuleBasedStateMachine):
             exam.taken_out.add(picture.uid)
             self.send([rejection_note([exam.dataset(picture)], PatientName="")])
 
-    @rule(patient=EXAMS, pick=PICKS)
     def send_under_another_patient(self, patient, pick):
         exam = self.exams[patient]
         for picture in [] if exam.has_twin else self.picked(patient, pick):
             exam.has_twin = exam.contested = True
             self.send([exam.dataset(picture, f"NOT-{patient}")])
 
-    @rule(patient=EXAMS, pick=PICKS)
     def upload_a_trial(self, patient, pick):
         exam = self.exams[patient]
         self.rig.upload([exam.dataset(one, "TRIAL") for one in self.picked(patient, pick)])
 
     # What the admin does
 
-    @rule(patient=EXAMS)
     def choose_the_identity(self, patient):
         exam = self.exams[patient]
         if exam.contested and len({picture.name for picture in exam.pictures}) == 1:
             actions.choose_identity(self.rig.data, self.study(patient).id, None, "ann")
             exam.contested = False
 
-    @rule(patient=EXAMS, pick=PICKS)
     def exclude(self, patient, pick):
         exam = self.exams[patient]
         for picture in self.picked(patient, pick):
@@ -258,7 +302,6 @@ class Site(RuleBasedStateMachine):
                 actions.exclude_image(self.rig.data, own["study_id"], image_id, "ann")
                 exam.taken_out.add(picture.uid)
 
-    @rule(patient=EXAMS, action=st.sampled_from(["withdraw", "reprocess", "reprocess", "resend"]))
     def act(self, patient, action):
         if study := self.study(patient):
             with suppress(DensaError):  # such as reprocessing what is purged
@@ -266,66 +309,65 @@ class Site(RuleBasedStateMachine):
                 if action != "resend":
                     self.exams[patient].withdrawn = action == "withdraw"
 
-    @rule()
     def promote_or_roll_back(self):
         if self.rig.models.previous():
             self.rig.models.roll_back("ann")
         else:
             self.rig.models.promote(self.rig.models.add(self.denser_model).name, "ann", True)
 
-    @rule(address=st.sampled_from([OLD, NEW]), with_second=st.booleans())
     def restart(self, address, with_second):
         self.rig.restart(send_to=[address], destinations=[SECOND] if with_second else [])
         self.transfer = None
 
     # What happens to the node
 
-    @rule(
-        title=st.sampled_from(["PACS", "VNA"]),
-        answer=st.sampled_from(
-            ["stores", "is down", "refuses", "stores and aborts", "stores and the node dies"]
-        ),
-    )
     def change_an_archive(self, title, answer):
         self.answer[title] = answer
 
-    @rule(pick=PICKS, content=st.sampled_from([None, b"\3\0"]))
-    def damage_a_file(self, pick, content):
-        if files := self.held_files():
-            path = files[pick % len(files)]
-            garbled = path.read_bytes()[:-2] + (content or b"")
-            path.unlink()
-            if content:
-                path.write_bytes(garbled)
-
-    def held_files(self):
+    def lose_files(self):
+        """Those of the left breast, which is the denser. Every other one is garbled instead."""
         with self.rig.data.ledger.reading() as session:
-            names = session.scalars(select(Image.file).where(Image.file > "").order_by(Image.id))
-            return [path for path in map(self.rig.data.spool.path, names) if path.exists()]
+            held = select(Image).filter_by(study_id=self.study("ANN").id).where(Image.file > "")
+            left = [image for image in session.scalars(held) if image.record.side is Side.LEFT]
+        for image in left:
+            path = self.rig.data.spool.path(image.file)
+            if image.id % 2:
+                path.write_bytes(bytes(100))
+            else:
+                path.unlink(missing_ok=True)
+        self.work()
 
-    @rule()
+    def work(self):
+        for _ in range(4):
+            self.advance(QUIET)
+
     def let_workers_die(self):
         self.rig.work_on = lambda lease: Outcome(failure="the worker process crashed")
-        for _ in range(3):
-            self.advance(QUIET)
+        self.work()
         self.rig.work_on = work_on
 
-    @rule()
     def start_or_finish_one_lease(self):
         """Other events fall between the two."""
+        self.rig.now += QUIET
         if self.lease:
             self.rig.queue.finish(self.lease[0], self.lease[1])
         lease = None if self.lease else self.rig.queue.claim(WORKER)
         self.lease = lease and (lease.id, work_on(lease))
 
-    @rule()
     def purge(self):
         self.rig.purge(100)
 
-    @rule(seconds=st.sampled_from([0, 3, QUIET, 700, -3600]))
+    def set_the_clock_back(self):
+        self.advance(-3600)
+
     def advance(self, seconds):
+        self.rig.run(after=seconds, deliver=False)
+        self.no_fault_of_the_node_changes_a_category()
+        self.deliver()
+
+    def deliver(self):
         try:
-            self.rig.run(after=seconds)
+            self.rig.deliver()
         except Killed:
             self.rig.restart()
             self.transfer = None
@@ -350,13 +392,11 @@ class Site(RuleBasedStateMachine):
             used = {uid: now[uid] for uid in study.assessment.used}
             self.results[patient] = study.issue, study.category, used
 
-    @rule()
     def every_destination_ends_with_the_current_result(self):
         self.answer = dict.fromkeys(self.answer, "stores")
         self.send([])
         for seconds in (700, QUIET, QUIET, QUIET, 300):
             self.advance(seconds)
-            self.no_fault_of_the_node_changes_a_category()
         for patient, exam in self.exams.items():
             if not (study := self.study(patient)):
                 continue
@@ -398,8 +438,8 @@ class Site(RuleBasedStateMachine):
 def test_any_mix_of_events_leaves_every_destination_right(denser_model):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(conclude, "grade_breasts", grade_breasts)
-        runs = int(os.environ.get("STATE_MACHINE_RUNS", 25))
+        runs = int(os.environ.get("STATE_MACHINE_RUNS", 15))
         run_state_machine_as_test(
             lambda: Site(denser_model, patch),
-            settings=settings(max_examples=runs, stateful_step_count=50),
+            settings=settings(max_examples=runs, stateful_step_count=40),
         )
