@@ -9,7 +9,7 @@ import requests
 from sqlalchemy import text
 
 from densa.settings import Settings
-from densa_node.storage.data_folder import DataFolder
+from densa_node.storage.data_folder import DataFolder, prepare
 from harness import HEADERS, SMALL_SIZE, Server, densa, drawn_exam, scratch, storescu, write_study
 
 
@@ -39,17 +39,18 @@ def senders() -> Iterator[str]:
 
 def _grow(data: Path, first: int, last: int) -> None:
     """Finished studies with four images each, a hundred a day back from today."""
+    prepare(Settings(data_dir=data))
     ledger = DataFolder(Settings(data_dir=data)).ledger
     numbers = (
         f"WITH RECURSIVE n(i) AS (SELECT {first} UNION ALL SELECT i + 1 FROM n WHERE i < {last})"
     )
     with ledger.writing() as session:
         for statement in (
-            "INSERT INTO studies (id, key, study_uid, patient_id, patient_name, accession, study_date,"
-            " scanner, senders, received_at, state, age, attempts, category, issue, keep)"
-            " SELECT i, hex(randomblob(32)), '1.' || i, 'P' || (i * 7919 % 300000), 'NAME^' || i,"
+            "INSERT INTO studies (id, study_uid, patient_id, patient_name, accession, study_date,"
+            " scanner, senders, received_at, state, age, attempts, category, issue, keep, trial, purged, cited, finished_at)"
+            " SELECT i, '1.' || i, 'P' || (i * 7919 % 300000), 'NAME^' || i,"
             " 'A' || i, date('now', '-' || (i % 5000) || ' days'), 'ROOM ' || (i % 4), '[]', 0,"
-            " iif(i % 50, 'delivered', 'not_assessed'), 0, 0, char(97 + i % 7 % 4), 1, 0 FROM n",
+            " iif(i % 50, 'delivered', 'not_assessed'), 0, 0, char(97 + i % 7 % 4), 1, 0, 0, 1, '[]', 0 FROM n",
             "INSERT INTO images (study_id, study_uid, series_uid, sop_uid, modality, header,"
             " received_at, pending, age, attempts) SELECT i, '1.' || i, '2.' || i,"
             " '3.' || i || '.' || column1, 'MG', '{}', 0, 0, 0, 0 FROM n, (VALUES (1), (2), (3), (4))",
