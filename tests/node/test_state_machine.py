@@ -63,10 +63,11 @@ def examine(image, model):
             rank = shifted(image.path.read_bytes()[-2], model.name)
     except (OSError, UnreadableFile):
         return ImageFeatures(failure=Failure(cause=Cause.FILE, message="unreadable"))
-    return ImageFeatures(vector=np.float32(rank).tobytes())
+    return ImageFeatures(vector=np.float32([rank, model.name == "denser"]).tobytes())
 
 
 def grade_breasts(features, model):
+    assert all(vector[1] == (model.card.name == "denser") for vector in features.values())
     breasts = {}
     for side in Side:
         if own := [slot for slot in features if slot[0] is side]:
@@ -216,8 +217,8 @@ class Site(RuleBasedStateMachine):
             self.act: ("ANN", ["withdraw", "resend", "reprocess", "reprocess"][rank]),
             self.promote_or_roll_back: (),
             self.restart: (chance.choice([OLD, NEW]), either),
-            self.change_an_archive: (["PACS", "VNA"][rank == 0], chance.choice(ANSWERS)),
-            self.purge: (),
+            self.change_an_archive: ("VNA", chance.choice(ANSWERS)),
+            self.purge: (either,),
             self.set_the_clock_back: (),
         }
         (event,) = chance.choices(
@@ -225,18 +226,14 @@ class Site(RuleBasedStateMachine):
         )
         note(f"{event.__name__}{events[event]}")
         event(*events[event])
-        sequel = chance.choice(
-            [
-                self.deliver,
-                self.deliver,
-                self.work,
-                self.work,
-                self.work,
-                self.start_or_finish_one_lease,
-                self.lose_files,
-                self.let_workers_die,
-            ]
-        )
+        if self.lease:  # it was handed out before the event
+            self.rig.queue.finish(*self.lease)
+            self.lease = None
+        self.no_fault_of_the_node_changes_a_category()
+        if chance.random() < 0.3:
+            self.change_an_archive("PACS", chance.choice(ANSWERS))
+        sequels = [self.deliver, self.work, self.work_without_delivering, self.start_a_conclusion]
+        sequel = chance.choice([*sequels, *sequels, self.lose_files, self.let_workers_die])
         note(sequel.__name__)
         sequel()
         if chance.random() < 0.15:
@@ -346,16 +343,22 @@ class Site(RuleBasedStateMachine):
         self.work()
         self.rig.work_on = work_on
 
-    def start_or_finish_one_lease(self):
-        """Other events fall between the two."""
-        self.rig.now += QUIET
-        if self.lease:
-            self.rig.queue.finish(self.lease[0], self.lease[1])
-        lease = None if self.lease else self.rig.queue.claim(WORKER)
-        self.lease = lease and (lease.id, work_on(lease))
+    def work_without_delivering(self):
+        self.rig.run(after=QUIET, deliver=False)
 
-    def purge(self):
+    def start_a_conclusion(self):
+        """Its outcome comes back after the next event."""
+        self.rig.now += QUIET
+        while lease := self.rig.queue.claim(WORKER):
+            if not isinstance(lease.job, ExamineJob):
+                self.lease = lease.id, work_on(lease)
+                return
+            self.rig.queue.finish(lease.id, work_on(lease))
+
+    def purge(self, and_change_the_model):
         self.rig.purge(100)
+        if and_change_the_model:
+            self.promote_or_roll_back()
 
     def set_the_clock_back(self):
         self.advance(-3600)
