@@ -5,7 +5,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from densa.model_card import DEFAULT
 from densa_node.admin.accounts import Accounts
-from support.exams import DENSE, FATTY, exam, image, save
+from support.exams import DENSE, FATTY, changed, exam, image, lopsided, save
 from support.peers import Pacs, program, storescu
 from support.processes import eventually
 
@@ -123,3 +123,28 @@ def test_retraining_from_labels_to_rollback(page, start_node, tmp_path):
     visit(page, "Models")
     press(page, f"Roll back to {DEFAULT}")
     expect(page.locator("h2:has(.active)")).to_contain_text(DEFAULT)
+
+
+def test_from_a_conflict_to_the_right_patient(page, start_node, pacs, tmp_path):
+    node, images = start_node(send_to=[pacs.address]), lopsided(PatientID="A")
+    storescu(node.port, save(images, tmp_path))
+    pacs.wait()
+    storescu(node.port, save(changed(images, PatientID="B", PatientName="<I>B</I>"), tmp_path))
+    page.goto(node.url)
+    page.get_by_label("API token").fill(node.token)
+    press(page, "Log in")
+    says(page, "Studies in conflict: 2")
+    page.goto(f"{node.url}/studies/1")
+    says(page, "<I>B</I>")
+    page.get_by_role("link", name="Study 2").click()
+    for count, button in enumerate(
+        ("This is the patient", "Exclude", "Count again", "Withdraw"), 3
+    ):
+        press(page, button)
+        pacs.wait(count)
+        says(page, "withdrawn" if button == "Withdraw" else "delivered")
+    page.goto(f"{node.url}/?state=withdrawn")
+    press(page, "Reprocess all matches")
+    says(page, "Done for 1 of 1 studies.")
+    pacs.wait(7)
+    assert pacs.got() == [("A", "d"), ("A", None), *[("B", c) for c in ("d", "d", "d", None, "d")]]
