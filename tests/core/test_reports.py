@@ -10,6 +10,7 @@ from densa.dicom.record import describe
 from densa.grading.terms import Category
 from densa.model_card import DEFAULT
 from densa.reports import wording
+from densa_node.admin import actions
 from densa_node.demo.run import summary_of
 from support.exams import cited, encoded, exam, image, save, uids
 from support.peers import dcmtk, missing, program, run
@@ -40,7 +41,7 @@ EVERY_FORMAT = [
 
 def complaints(path):
     outputs = {"dciodvfy": run(program("dciodvfy"), path).stderr}
-    if dcmread(path).Modality == "SR":
+    if dcmread(path).Modality != "OT":
         outputs["dsrdump"] = run(dcmtk("dsrdump"), path).stderr
         limits = [f"-Djdk.xml.xpath{name}Limit=0" for name in ("TotalOp", "ExprOp", "ExprGrp")]
         jar = PIXELMED if PIXELMED.exists() else missing("PixelMed (libpixelmed-java)")
@@ -207,3 +208,18 @@ def test_names_are_unchanged(reports_for, character_set, name):
         assert all(
             e.value.isascii() for e in report.iterall() if e.keyword in ("TextValue", "CodeMeaning")
         )
+
+
+@pytest.mark.parametrize("form", ["tid1500", "scorecard"])
+def test_validators_accept_a_withdrawal_and_its_rejection_note(make_rig, tmp_path, form):
+    (out := tmp_path / "out").mkdir()
+    rig = make_rig(
+        destinations=[{"address": str(out), "reports": [form], "reject_superseded": True}]
+    )
+    rig.send(exam())
+    rig.run()
+    actions.withdraw(rig.data, 1, "ann")
+    note, withdrawal = rig.reports()[-2:]
+    assert (note.Modality, withdrawal.InstanceNumber) == ("KO", 2)
+    for path in save([note, withdrawal], tmp_path):
+        assert complaints(path) == []
