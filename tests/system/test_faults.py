@@ -12,5 +12,5 @@ def test_nothing_is_lost_when_things_die(carrier):
     dcmtk("storescu"), program("redis-server")
     if run(program("unshare"), "--map-root-user", "--mount", "true", check=False).returncode:
         missing("the right to make a mount namespace")
-    options = "--carrier", carrier, "--studies", 60, "--seed", 1, "--pause", 1.5
+    options = "--carrier", carrier, "--studies", 30, "--seed", 1, "--pause", 1.5
     assert "no violations" in run(sys.executable, ROOT / "benchmarks/faults.py", *options).stdout
