@@ -3,14 +3,19 @@
 import re
 import shlex
 import tomllib
+from io import BytesIO
 
 import pytest
+from pydicom import dcmread
 from typer.main import get_command
 
 from densa import cli
 from densa.dicom.eligibility import PRESENTATION_CLASSES
+from densa.dicom.record import describe
 from densa.dicom.syntaxes import LOSSLESS, LOSSY
 from densa.grading.terms import ReportFormat
+from densa.protocol.work import IssuedReport
+from densa.reports.build import build_rejection_note
 from densa.reports.wording import COMPOSITIONS
 from densa.settings import Destination, Settings, Tls
 from densa_node.dimse import listener
@@ -54,9 +59,13 @@ def test_the_conformance_statement_lists_what_is_created(make_rig):
     rig.run(deliver=False)
     pairs = zip(rig.study()["reports"], rig.reports(), strict=True)
     made = [[row["format"], report.SOPClassUID, str(report.SeriesNumber)] for row, report in pairs]
-    assert sorted(table("Objects that are created")) == sorted(made) and len(made) == len(
-        ReportFormat
+    assert len(made) == len(ReportFormat)
+    target = IssuedReport(
+        format="tid1500", study_uid="1", series_uid="2", sop_uid="3", sop_class_uid="4", number=1
     )
+    note = dcmread(BytesIO(build_rejection_note(target, describe(exam()[0]), "113001").content))
+    made.append(["rejection-note", note.SOPClassUID, str(note.SeriesNumber)])
+    assert sorted(table("Objects that are created")) == sorted(made)
     assert table("Report content") == [[c, term.sct, term.srt] for c, term in COMPOSITIONS.items()]
 
 
