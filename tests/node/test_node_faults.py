@@ -146,6 +146,17 @@ def test_a_damaged_row_fails_only_its_study(site, pacs, damage):
     assert pacs.got() == [("GOOD", "d"), ("BAD", "d")]
 
 
+@pytest.mark.parametrize("damage", ["studies SET senders = '['", "images SET exclusion = 'x'"])
+def test_a_damaged_column_stops_neither_start_up_nor_the_queue(site, pacs, damage):
+    site.send(lopsided(PatientID="BAD"), end=False)
+    site.send(lopsided(PatientID="GOOD"))
+    sql(site, f"UPDATE {damage} WHERE id = 1")
+    site.restart()
+    site.run_with_retries()
+    assert sql(site, "SELECT state FROM studies ORDER BY id") == ["failed", "delivered"]
+    assert pacs.got() == [("GOOD", "d")]
+
+
 def test_damaged_rows_do_not_keep_a_conflict_from_withdrawing(site, pacs):
     site.send(images := lopsided(PatientID="A"))
     site.run()

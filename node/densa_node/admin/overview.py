@@ -92,12 +92,12 @@ class Monitor:
 
     def _faults(self) -> list[str]:
         """What keeps studies from being assessed. A PACS that is down does not."""
-        found = [self.data.ledger.damage, self.dispatcher.problem()]
+        found = [self.data.ledger.damage, self.dispatcher.problem(), self.models.problem()]
         if not self.data.spool.has_room():
             found.append("the disk is below its reserve, so images are refused")
         if not self.queue.workers() and self.dispatcher.ready.done():
             found.append("no worker is running")
-        return [problem for problem in found if problem]
+        return list(dict.fromkeys(filter(None, found)))
 
     def status(self) -> NodeStatus:
         data, now = self.data, self.data.ledger.now()

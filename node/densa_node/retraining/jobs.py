@@ -114,6 +114,7 @@ class TrainingJobs:
                     has_report=(self.folder(job.id) / "out/report.html").exists(),
                 )
                 for job in jobs
+                if job_id or (job.request and job.progress is not None)  # not a damaged row
             ]
 
     def claim(self, worker: str) -> JobSpec | None:
@@ -152,7 +153,8 @@ class TrainingJobs:
 
     def run_next(self) -> bool:
         """Run a job beside the node, unless there is a training worker to do it."""
-        if self.stopping.is_set() or self.ledger.now() < self._remote_until:
+        # A wait of more than one lease can only come of a clock that was set back.
+        if self.stopping.is_set() or 0 < self._remote_until - self.ledger.now() <= LEASE_SECONDS:
             return False
         if not (spec := self.claim(LOCAL_WORKER)):
             return False

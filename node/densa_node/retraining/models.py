@@ -91,6 +91,15 @@ class Models:
         name = self.active_name(session)
         raise DensaError(f"the active model {name} cannot be read; restore it, or roll it back")
 
+    def problem(self) -> str | None:
+        """Why no model can serve, if that is so."""
+        with self.ledger.reading() as session:
+            try:
+                self.active(session)
+            except DensaError as error:
+                return str(error)
+        return None
+
     def active_name(self, session: Session) -> str:
         promotion = session.scalar(_LATEST_FIRST.limit(1))
         return promotion.name if promotion else self.initial.name
@@ -213,7 +222,7 @@ class Models:
         self, session: Session, model: ModelRef, active: ModelRef | None
     ) -> Comparison | None:
         row = session.get(ComparisonRow, (model.digest, active.digest)) if active else None
-        return Comparison.model_validate(row.content) if row else None
+        return Comparison.model_validate(row.content) if row and row.content else None
 
 
 @contextmanager

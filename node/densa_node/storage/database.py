@@ -1,5 +1,6 @@
 """Connections to the ledger's SQLite file, and its errors in words that name the cure."""
 
+import json
 import sqlite3
 from pathlib import Path
 
@@ -23,6 +24,14 @@ class LedgerDamaged(LedgerError):
         super().__init__(f"the ledger {path} {cause}; {cure}")
 
 
+def _json_or_none(text: str) -> object:
+    """A damaged value then fails the work on its own row, and not every query that meets it."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return None
+
+
 def open_engine(path: Path, foreign_keys: bool = True) -> Engine:
     """Transactions are begun by hand, so that they can take the write lock at once."""
     engine = create_engine(
@@ -30,6 +39,7 @@ def open_engine(path: Path, foreign_keys: bool = True) -> Engine:
         connect_args={"isolation_level": None, "timeout": 30, "check_same_thread": False},
         hide_parameters=True,
         max_overflow=-1,
+        json_deserializer=_json_or_none,
     )
 
     @event.listens_for(engine, "connect")

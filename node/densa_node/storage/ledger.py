@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sqlalchemy import event
@@ -11,7 +11,7 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session, object_session
 
 from densa.errors import DensaError
-from densa_node.storage.database import LedgerDamaged, open_engine
+from densa_node.storage.database import DiskFull, LedgerDamaged, open_engine
 from densa_node.storage.reserve import adjust_reserve
 from densa_node.storage.rows import AuditEntry, Row, Study, TimelineRow
 
@@ -63,8 +63,8 @@ class Ledger:
 
     def empty_log(self, seconds: float) -> None:
         """Empty the write-ahead log, which still holds what was deleted. Readers get this long
-        to finish; if one takes longer, the next call does it."""
-        with self._turn, self._engine.connect() as connection:
+        to finish; if one takes longer, or the disk is full, the next call does it."""
+        with suppress(DiskFull), self._turn, self._engine.connect() as connection:
             connection.detach()  # its time-out must not reach other users of the pool
             connection.exec_driver_sql(f"PRAGMA busy_timeout = {int(1000 * seconds)}")
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

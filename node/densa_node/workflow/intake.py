@@ -82,16 +82,19 @@ class Intake:
             return
         try:
             with self.data.ledger.writing(durable=False) as session:
-                now = self.data.ledger.now()
                 for study in filter(None, (session.get(Study, study_id) for study_id in left)):
-                    if study.due_at and not self.is_receiving(study.id):
-                        at_once = left[study.id] and is_complete(study)
-                        wait = 0 if at_once else self.data.settings.quiet_seconds
-                        self.life.set_due(study, min(study.due_at, now + wait))
+                    self._start_quiet_time(study, left[study.id])
         except LedgerError:
             with self._lock:
                 self._left = left | self._left
             raise
+
+    def _start_quiet_time(self, study: Study, ended_cleanly: bool) -> None:
+        if (due_at := study.due_at) and not self.is_receiving(study.id):
+            with self.life.contained(study):
+                at_once = ended_cleanly and is_complete(study)
+                wait = 0 if at_once else self.data.settings.quiet_seconds
+                self.life.set_due(study, min(due_at, self.data.ledger.now() + wait))
 
 
 class Transfer:

@@ -27,8 +27,9 @@ class Timers:
             session.execute(delete(LeaseRow))
             last = session.scalar(select(Image.received_at).order_by(Image.id.desc()).limit(1))
             for study in session.scalars(select(Study).where(Study.due_at > min(last or now, now))):
-                wait = 0 if is_complete(study) else self.settings.quiet_seconds
-                self.life.set_due(study, now + wait)
+                with self.life.contained(study):
+                    wait = 0 if is_complete(study) else self.settings.quiet_seconds
+                    self.life.set_due(study, now + wait)
             _retry_at_once(session, now)
 
     def tick(self) -> None:
