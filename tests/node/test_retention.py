@@ -7,6 +7,8 @@ from densa.protocol.retraining import JobRequest
 from densa_node.admin import actions, labels
 from densa_node.retraining.jobs import TrainingJobs
 from support.exams import changed, exam, image
+from support.peers import run
+from support.processes import DENSA
 from support.rig import QUIET, traces
 
 
@@ -100,6 +102,23 @@ def test_a_deleted_study_leaves_no_trace_of_its_patient(rig):
         actions.delete(rig.data, number + 1, "ann")
         assert traces(rig.settings.data_dir, f"PATIENT{number:02}") == []
     assert jobs.describe(running)[0].state == "cancelled" and len(rig.files()) == 20
+
+
+@pytest.mark.parametrize("door", ["delete", "compact"])
+def test_stray_copies_of_a_row_go_too(rig, door):
+    rig.send(exam())
+    with rig.data.ledger.writing() as session:
+        execute = session.connection().exec_driver_sql
+        execute("PRAGMA secure_delete = OFF")  # as when SQLite moves a row between pages
+        execute("INSERT INTO pulls VALUES ('STRAY' || hex(zeroblob(9)), 0), ('KEPT', 0)")
+        execute("DELETE FROM pulls WHERE study_uid LIKE 'STRAY%'")
+    rig.data.ledger.empty_log(1)
+    assert traces(rig.settings.data_dir, "TRAY0000")
+    if door == "delete":
+        actions.delete(rig.data, 1, "ann")
+    else:
+        run(*DENSA, "compact", "--data-dir", rig.settings.data_dir)
+    assert traces(rig.settings.data_dir, "TRAY0000") == []
 
 
 def test_a_deleted_study_leaves_a_finished_jobs_predictions(rig):

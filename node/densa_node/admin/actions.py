@@ -1,7 +1,7 @@
 """What an admin can do to a study."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from densa.errors import DensaError
 from densa.grading.assembly import Exclusion
@@ -13,6 +13,9 @@ from densa_node.workflow.erasure import erase
 from densa_node.workflow.evidence import contest, decide_identity
 from densa_node.workflow.exams import readable_exam_of
 from densa_node.workflow.lifecycle import Lifecycle
+
+MAX_COMPACTED_BYTES = 100 * 2**20
+"""A larger ledger would keep senders waiting for more than a moment."""
 
 
 @contextmanager
@@ -115,6 +118,9 @@ def delete(data: DataFolder, study_id: int, actor: str, force: bool = False) -> 
                 if image.file:
                     data.spool.path(image.file).unlink(missing_ok=True)
         _delete(data, study_id, actor, force)
+    if data.ledger.path.stat().st_size <= MAX_COMPACTED_BYTES:
+        with suppress(DiskFull):
+            data.ledger.compact()
 
 
 def _delete(data: DataFolder, study_id: int, actor: str, force: bool) -> None:

@@ -51,6 +51,16 @@ def _jobs(config: Path | None, data_dir: Path | None) -> "TrainingJobs":
     return TrainingJobs(data, Models(data))
 
 
+@app.command()
+def compact(config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
+    """Write the ledger anew, without any fragment of a deleted study. Stop the node first."""
+    from densa_node.storage.data_folder import locked
+
+    data = open_data_folder(config, data_dir)
+    with locked(data.settings.data_dir):
+        data.ledger.compact()
+
+
 @labels.command("set")
 def set_label(
     study_id: int,

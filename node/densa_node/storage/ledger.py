@@ -15,6 +15,7 @@ from densa_node.storage.database import DiskFull, LedgerDamaged, open_engine
 from densa_node.storage.reserve import adjust_reserve
 from densa_node.storage.rows import AuditEntry, Row, Study, TimelineRow
 
+READER_SECONDS = 2
 _AFTERWARDS = "afterwards"
 
 
@@ -60,6 +61,17 @@ class Ledger:
 
     def audit(self, session: Session, actor: str, action: str, study_id: int | None = None) -> None:
         session.add(AuditEntry(at=self.now(), actor=actor, action=action, study_id=study_id))
+
+    def compact(self) -> None:
+        """Write the ledger anew. Other writers wait meanwhile.
+
+        SQLite overwrites a deleted row, but not a copy that it left in a page's unused part when
+        it once moved that row.
+        """
+        with self._turn, self._engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA synchronous = FULL")
+            connection.exec_driver_sql("VACUUM")
+        self.empty_log(READER_SECONDS)
 
     def empty_log(self, seconds: float) -> None:
         """Empty the write-ahead log, which still holds what was deleted. Readers get this long

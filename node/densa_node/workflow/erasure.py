@@ -1,6 +1,5 @@
 """Delete studies from every place in which the node keeps anything of them."""
 
-import logging
 from collections.abc import Sequence
 from functools import partial
 
@@ -9,13 +8,9 @@ from sqlalchemy.orm import Session
 
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.job_files import erase_predictions, job_folder, tidy_job, uses_studies
-from densa_node.storage.ledger import afterwards
+from densa_node.storage.ledger import READER_SECONDS, afterwards
 from densa_node.storage.rows import OPEN_JOB_STATES, JobState, Study, TrainingJob
 from densa_node.storage.upgrade import erase_from_copies
-
-log = logging.getLogger(__name__)
-
-_READER_SECONDS = 2
 
 
 def erase(data: DataFolder, session: Session, studies: Sequence[Study], actor: str) -> None:
@@ -37,4 +32,4 @@ def erase(data: DataFolder, session: Session, studies: Sequence[Study], actor: s
         data.release(study.images)
         session.delete(study)
         data.ledger.audit(session, actor, "deleted", study.id)
-    afterwards(session, partial(data.ledger.empty_log, _READER_SECONDS))
+    afterwards(session, partial(data.ledger.empty_log, READER_SECONDS))
