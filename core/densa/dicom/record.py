@@ -169,8 +169,8 @@ def _identity(dataset: Dataset) -> dict[str, bytes]:
 
 def _rendering(dataset: Dataset) -> str:
     digest = hashlib.sha256()
-    for group in _RENDERING_GROUPS:
-        for tag in sorted(dataset.group_dataset(group).keys() - _ABOUT_ENCODING):
+    for tag in sorted(dataset.keys() - _ABOUT_ENCODING):
+        if tag.group in _RENDERING_GROUPS:
             with suppress(Exception):  # a damaged value is the decoder's to judge
                 digest.update(json.dumps([tag, dataset[tag].to_json_dict(None, 0)]).encode())
     return digest.hexdigest()[:16]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from densa.dicom.patient import all_agree
 from densa.errors import DensaError
@@ -15,13 +15,23 @@ from densa_node.workflow.lifecycle import Lifecycle
 
 log = logging.getLogger(__name__)
 
+# These run for every object that arrives, and building one takes longer than running it.
+_HAS_UID = Image.sop_uid == bindparam("uid")
+_TWINS = select(Image).join(Study).where(_HAS_UID, ~Study.trial, Study.id != bindparam("study"))
+_NOTES = (
+    select(Rejection.note_id)
+    .join(Image)
+    .join(Study)
+    .where(Rejection.sop_uid == bindparam("uid"), Study.trial == bindparam("trial"))
+)
+_DISOWNED = select(Image.id).where(Image.study_id == bindparam("study"), Image.disowned).limit(1)
+
 
 def twins_of(image: Image) -> Sequence[Image]:
     """The rows of other studies that have its SOP Instance UID. A trial has none, and is none."""
     if image.study.trial:
         return []
-    query = select(Image).join(Study).where(Image.sop_uid == image.sop_uid, ~Study.trial)
-    return session_of(image).scalars(query.where(Study.id != image.study_id)).all()
+    return session_of(image).scalars(_TWINS, {"uid": image.sop_uid, "study": image.study_id}).all()
 
 
 def contest(life: Lifecycle, image: Image) -> None:
@@ -92,20 +102,16 @@ def apply_rejections(life: Lifecycle, note: Image, uids: Sequence[str]) -> None:
 
 def inherited_exclusion(image: Image, earlier: Sequence[Image]) -> Exclusion | None:
     """What was decided about a new copy before it came. `earlier` are its study's other copies."""
-    session, study = session_of(image), image.study
-    notes = select(Rejection.note_id).join(Image).join(Study).where(Study.trial == study.trial)
+    note = session_of(image).scalar(_NOTES, {"uid": image.sop_uid, "trial": image.study.trial})
     earlier_exclusions = {copy.exclusion for copy in earlier}
-    if Exclusion.REJECTED in earlier_exclusions or session.scalar(
-        notes.where(Rejection.sop_uid == image.sop_uid).limit(1)
-    ):
+    if note or Exclusion.REJECTED in earlier_exclusions:
         return Exclusion.REJECTED
     return Exclusion.BY_ADMIN if Exclusion.BY_ADMIN in earlier_exclusions else None
 
 
 def is_disowned(image: Image) -> bool:
     """Whether a new copy states an identity that has lost in this study, and none that counts."""
-    disowned = select(Image.id).filter_by(study_id=image.study_id, disowned=True).limit(1)
-    if not session_of(image).scalar(disowned):
+    if not session_of(image).scalar(_DISOWNED, {"study": image.study_id}):
         return False
     patient = image.record.patient
     others = [other for other in image.study.images if other is not image and other.is_readable]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import date
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from densa.dicom.record import ImageRecord
@@ -15,12 +15,26 @@ from densa_node.workflow.evidence import apply_rejections, contest, inherited_ex
 from densa_node.workflow.lifecycle import Lifecycle, examine_again
 from densa_node.workflow.owed import is_routed
 
+# These run for every object that arrives, and building one takes longer than running it.
+_COPIES = select(Image).where(Image.sop_uid == bindparam("uid")).order_by(Image.id)
+_OF_PATIENT = (
+    select(Study)
+    .where(Study.patient_id == bindparam("patient"), Study.trial == bindparam("trial"))
+    .order_by(Study.id)
+)
+_BY_STUDY = _OF_PATIENT.where(Study.study_uid == bindparam("study"))
+_BY_STUDY_OR_DATE = _OF_PATIENT.where(
+    Study.id.in_(select(Image.study_id).where(Image.study_uid == bindparam("study")))
+    | (Study.study_date == bindparam("day"))
+)
+
 
 class Filing:
     """The steps for one object, within one transaction."""
 
     def __init__(self, life: Lifecycle, session: Session, record: ImageRecord, trial: bool) -> None:
         self.life, self.data, self.session = life, life.data, session
+        self._copies = session.scalars(_COPIES, {"uid": record.sop_uid}).all()
         self.study = self._find_study(record, trial) or self._new_study(record, trial)
         self.record = self._within_age_limit(record)
         self.keeps_file = False
@@ -28,8 +42,7 @@ class Filing:
 
     def add(self, incoming: Incoming, sender: str, due_at: float) -> None:
         """A study that this changes is looked at again at `due_at`."""
-        query = select(Image).filter_by(study_id=self.study.id, sop_uid=self.record.sop_uid)
-        earlier = self.session.scalars(query.order_by(Image.id)).all()
+        earlier = [image for image in self._copies if image.study_id == self.study.id]
         current = [image for image in earlier if not image.replaced]
         same = [i for i in current if i.is_readable and self.record.is_same_as(i.record)]
         identical = [image for image in same if image.checksum == incoming.checksum]
@@ -45,29 +58,27 @@ class Filing:
         self._add_sender(sender)
 
     def _find_study(self, record: ImageRecord, trial: bool) -> Study | None:
-        in_study = select(Image).filter_by(study_uid=record.study_uid)
-        same_exam = Study.study_uid == record.study_uid
-        if day := self.data.settings.group_by.date_of(record):
-            same_exam |= Study.study_date == day
-            same_exam |= Study.id.in_(in_study.with_only_columns(Image.study_id))
-        query = select(Study).filter_by(patient_id=record.patient.id, trial=trial)
+        day = self.data.settings.group_by.date_of(record)
+        values = {
+            "patient": record.patient.id,
+            "trial": trial,
+            "study": record.study_uid,
+            "day": day,
+        }
+        found = self.session.scalars(_BY_STUDY_OR_DATE if day else _BY_STUDY, values)
         # The column ignores letter case, for the sake of searches.
-        studies = [
-            study
-            for study in self.session.scalars(query.where(same_exam).order_by(Study.id))
-            if study.patient_id == record.patient.id
-        ]
+        studies = [study for study in found if study.patient_id == record.patient.id]
+        if len(studies) == 1 and studies[0].study_uid == record.study_uid and not self._copies:
+            return studies[0]  # the usual case, in which no record could say otherwise
         return find_exam(record, {study: self._sample(study, record) for study in studies})
 
     def _sample(self, study: Study, record: ImageRecord) -> list[ImageRecord]:
         """The few records that `find_exam` needs, however many the study has."""
-        own = select(Image).filter_by(study_id=study.id, replaced=False)
-        copies = self.session.scalars(own.filter_by(sop_uid=record.sop_uid))
-        images = [copy for copy in copies if not copy.disowned]
-        if study.study_uid != record.study_uid:
-            images += self.session.scalars(own.filter_by(study_uid=record.study_uid).limit(1))
-        first = own.filter_by(disowned=False).order_by(Image.id).limit(1)
-        images += self.session.scalars(first)
+        copies = [copy for copy in self._copies if copy.study_id == study.id]
+        images = [copy for copy in copies if not (copy.replaced or copy.disowned)]
+        own = select(Image).filter_by(study_id=study.id, replaced=False, disowned=False)
+        for query in (own, own.filter_by(study_uid=record.study_uid)):
+            images += self.session.scalars(query.order_by(Image.id).limit(1))
         return [image.record for image in images if image.is_readable]
 
     def _new_study(self, record: ImageRecord, trial: bool) -> Study:
@@ -140,7 +151,8 @@ class Filing:
         self.session.add(image)
         self.session.flush()
         image.exclusion, image.disowned = inherited_exclusion(image, earlier), is_disowned(image)
-        contest(self.life, image)
+        if self._copies:
+            contest(self.life, image)
         if record.rejects:
             apply_rejections(self.life, image, record.rejects)
         study.accession = study.accession or record.accession

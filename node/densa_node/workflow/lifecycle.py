@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 
 from densa.grading.assembly import UID_CONFLICT, citable
 from densa.grading.assessment import Assessment
@@ -30,6 +30,7 @@ RETRY_SECONDS = (2, 20)
 MAX_ATTEMPTS = len(RETRY_SECONDS) + 1
 WITHDRAWN = "the result was withdrawn by an administrator"
 NO_MODEL = "none"
+_CONTESTED = select(Image.id).where(Image.study_id == bindparam("study"), Image.contested).limit(1)
 
 
 def examine_again(image: Image) -> None:
@@ -170,8 +171,7 @@ class Lifecycle:
         if study.state is State.WITHDRAWN:
             return
         study.due_at, study.attempts, study.reason, study.note = due_at, 0, None, None
-        contested = select(Image.id).filter_by(study_id=study.id, contested=True).limit(1)
-        if session_of(study).scalar(contested):
+        if session_of(study).scalar(_CONTESTED, {"study": study.id}):
             self.conflict(study, UID_CONFLICT)
         else:
             self.update_deliveries(study)
