@@ -11,7 +11,7 @@ from densa.settings import Settings
 from densa_node.admin import actions, destinations
 from densa_node.admin.check import run_checks
 from densa_node.storage.database import DiskFull
-from support.exams import exam, image, lopsided, uids
+from support.exams import exam, image, lopsided, uids, wavelet
 from support.peers import Pacs
 from support.rig import QUIET
 
@@ -283,3 +283,15 @@ def test_a_stow_failure_on_one_report_holds_up_no_other(make_rig, answer):
     assert rig.states() == ["delivering", "delivered"]
     actions.withdraw(rig.data, 1, "ann")  # only a clear refusal means that it does not have it
     assert len(rig.studies()[0]["reports"]) == (1 if answer == 409 else 2)
+
+
+def test_pulling_an_exam_from_a_silent_trial_does_not_report_it(site, pacs):
+    site.restart(send_to=[])
+    site.send(images := exam(StudyInstanceUID="1.2"))
+    site.run()
+    site.purge()
+    site.restart(send_to=[pacs.address])
+    site.intake.expect_pull("1.2", True)
+    site.send(map(wavelet, images), "DICOMWEB")
+    site.run_with_retries()
+    assert (site.states(), pacs.received) == (["assessed"], [])

@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 from densa.dicom.record import ImageRecord
 from densa.grading.assembly import find_exam
 from densa.grading.failure import Cause
+from densa.settings import PULL_SENDER
 from densa_node.storage.rows import Image, State, Study
 from densa_node.storage.spool import Incoming
 from densa_node.workflow.evidence import apply_rejections, contest, inherited_exclusion, is_disowned
@@ -42,6 +43,9 @@ class Filing:
 
     def add(self, incoming: Incoming, sender: str, due_at: float) -> None:
         """A study that this changes is looked at again at `due_at`."""
+        if sender == PULL_SENDER and self.study.finished_at and not self.study.deliveries:
+            # It came before there was a destination. Being fetched again must not report it.
+            self.study.senders = []
         earlier = [image for image in self._copies if image.study_id == self.study.id]
         current = [image for image in earlier if not image.replaced]
         same = [i for i in current if i.is_readable and self.record.is_same_as(i.record)]
