@@ -1,6 +1,7 @@
 """Exams with pixels of their own, each with what happens to it after it is first sent."""
 
 import random
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
@@ -39,6 +40,8 @@ class Exam:
 
     folder: Path
     sequel: Sequel
+    after_report: bool
+    """The sequel waits for the first report, so that there is something to supersede."""
 
     @property
     def uid(self) -> str:
@@ -58,7 +61,7 @@ class Exam:
 
 def draw(parent: Path, seed: int, chance: random.Random) -> Exam:
     """The right breast is the fattier, so that a lost left side shows."""
-    exam = Exam(parent / uid.generate_uid(None), chance.choice(list(Sequel)))
+    exam = Exam(parent / uid.generate_uid(None), chance.choice(list(Sequel)), chance.random() < 0.7)
     exam.folder.mkdir(parents=True)
     densities = {Side.RIGHT: chance.uniform(0, 0.5), Side.LEFT: chance.uniform(0.4, 1)}
     for side, view in SLOTS:
@@ -84,6 +87,9 @@ def begin(site: Site, exam: Exam) -> None:
 
 
 def go_on(site: Site, exam: Exam) -> None:
+    if exam.after_report and exam.sequel is not Sequel.REJECTED_FIRST:
+        with suppress(AssertionError):  # a fault may have failed the study
+            eventually(lambda: exam.uid in site.sink.reports, 30, 0.2)
     match exam.sequel:
         case Sequel.LATE_LEFT:
             send(site, exam.files("L"))
