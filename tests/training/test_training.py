@@ -20,7 +20,6 @@ from densa.settings import Settings
 from densa_training import commands
 from densa_training.fit import loop
 from densa_training.fit.recipe import load_recipe
-from densa_worker.inference.model import Model
 from densa_worker.inference.network import DensityNetwork
 from support.exams import DENSE, FATTY, TINY, exam, pixels
 from support.rig import Rig
@@ -130,7 +129,7 @@ def test_the_node_serves_both_papers_models_and_says_what_they_lack(
 ):
     train(tmp_path / "run", recipe, "schedule.learning_rate=0.01", folds=0, epochs=1)
     folder = tmp_path / "run/model"
-    rig = Rig(Settings(data_dir=tmp_path / "data", model=str(folder)), Model(folder))
+    rig = Rig(Settings(data_dir=tmp_path / "data", model=str(folder)))
     rig.send([*exam(), *exam()[:3]])
     rig.run(after=31)
     whole, short = (study["assessment"] for study in rig.studies())
