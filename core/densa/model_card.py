@@ -12,13 +12,23 @@ from pydantic import Field, PositiveInt, ValidationError, model_validator
 from densa.bundled import bundled_models
 from densa.errors import DensaError, explain
 from densa.frozen import Frozen
+from densa.grading.assessment import BORDERLINE_GAP
 from densa.grading.terms import Slot, View
 from densa.protocol.work import ModelRef
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
 DEFAULT = "default-1"
+PREPROCESSING_VERSION = 2
+"""The newest."""
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,47}$"
+# Densa 0.1.0 did not have these. Their defaults behave as it did and stay out of the digest, so
+# that its models keep theirs.
+_LATER_SETTINGS = {
+    "architecture": ("borrowing", "linear_layers"),
+    "preprocessing": ("window", "version"),
+    "calibration": ("borderline_gap",),
+}
 
 
 class Enhancement(StrEnum):
@@ -36,6 +46,10 @@ class Preprocessing(Frozen):
     """A fixed share of white above which a pixel is breast; otherwise found per image."""
     remove_pectoral: bool = False
     enhancement: Enhancement = Enhancement.NONE
+    window: Literal["air", "tissue"] = "air"
+    """What is shown as black: the air around the breast, or a little below its darkest tissue."""
+    version: Literal[1, 2] = 1
+    """How the breast is found and what is refused. Version 1 is that of Densa 0.1.0."""
 
 
 class Architecture(Frozen):
@@ -44,6 +58,10 @@ class Architecture(Frozen):
     """1: each view by itself, averaged per breast. 2: CC and MLO. 4: both breasts at once."""
     shared_weights: bool = False
     head: Literal["linear", "ordinal", "fusion"] = "linear"
+    borrowing: float = Field(0.0, ge=0, le=0.5)
+    """How far a breast's score may move towards the other breast's, in categories."""
+    linear_layers: bool = False
+    """Run a ConvNeXt's 1x1 convolutions as linear layers: the same sums, faster on a CPU."""
 
     @model_validator(mode="after")
     def _fusion_needs_pairs(self) -> Self:
@@ -62,6 +80,8 @@ class Calibration(Frozen):
 
     scale: float = Field(1.0, gt=0)
     offsets: tuple[float, float, float, float] = (0, 0, 0, 0)
+    borderline_gap: float = Field(BORDERLINE_GAP, ge=0, le=1)
+    """A neighbouring category this close in probability makes a result borderline."""
 
     def probabilities(self, logits: NDArray[np.floating]) -> NDArray[np.float64]:
         adjusted = logits.astype(np.float64) * self.scale + np.array(self.offsets)
@@ -95,7 +115,16 @@ class ModelCard(Frozen):
     def digest(self) -> str:
         """Changes whenever the model's answers could."""
         fields = {"architecture", "preprocessing", "calibration", "weights_sha256"}
-        return hashlib.sha256(self.model_dump_json(include=fields).encode()).hexdigest()[:12]
+        unused = {
+            part: {name for name in names if _is_default(getattr(self, part), name)}
+            for part, names in _LATER_SETTINGS.items()
+        }
+        content = self.model_dump_json(include=fields, exclude=unused)
+        return hashlib.sha256(content.encode()).hexdigest()[:12]
+
+
+def _is_default(settings: Frozen, name: str) -> bool:
+    return getattr(settings, name) == type(settings).model_fields[name].default
 
 
 def sha256_of(path: Path) -> str:

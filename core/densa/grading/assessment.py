@@ -8,13 +8,22 @@ from densa.frozen import Stored
 from densa.grading.selection import Selection
 from densa.grading.terms import CATEGORIES, Category, Side, View
 
-# A runner-up this close in probability makes a result borderline. The band is wider between
-# b and c, where the patient's letter changes from "not dense" to "dense".
+# A runner-up this close in probability makes a result borderline, unless the model has fitted
+# its own gap. The band is wider between b and c, where the patient's letter changes from
+# "not dense" to "dense".
 BORDERLINE_GAP = 0.2
-BORDERLINE_GAP_DENSE = 0.3
+DENSE_GAP_FACTOR = 1.5
 # In steps of category.
 VIEW_DISAGREEMENT = 1.0
 SIDE_DISAGREEMENT = 2
+
+
+def runner_up(p: Sequence[float]) -> tuple[Category, float]:
+    """The likelier neighbour of the likeliest category, and the gap that makes it borderline."""
+    top = p.index(max(p))
+    rival = max((k for k in (top - 1, top + 1) if 0 <= k < len(p)), key=p.__getitem__)
+    factor = DENSE_GAP_FACTOR if {top, rival} == {1, 2} else 1
+    return CATEGORIES[rival], (p[top] - p[rival]) / factor
 
 
 class Grade(Stored):
@@ -28,18 +37,23 @@ class Grade(Stored):
     """The neighbouring category, when it is nearly as likely."""
 
     @classmethod
-    def of(cls, probabilities: Sequence[float], **fields: object) -> Self:
+    def of(
+        cls, probabilities: Sequence[float], gap: float = BORDERLINE_GAP, **fields: object
+    ) -> Self:
         p = [float(value) for value in probabilities]
-        top = p.index(max(p))
-        rival = max((k for k in (top - 1, top + 1) if 0 <= k < len(p)), key=p.__getitem__)
-        gap = BORDERLINE_GAP_DENSE if {top, rival} == {1, 2} else BORDERLINE_GAP
+        rival, lead = runner_up(p)
         return cls(
-            category=CATEGORIES[top],
+            category=CATEGORIES[p.index(max(p))],
             probabilities=tuple(round(value, 4) for value in p),
             score=round(1 + sum(k * value for k, value in enumerate(p)), 2),
-            borderline=CATEGORIES[rival] if p[top] - p[rival] < gap else None,
+            borderline=rival if lead < gap else None,
             **fields,
         )
+
+    @property
+    def density(self) -> tuple[int, float]:
+        """Sorts grades from the fattiest to the densest."""
+        return self.category.rank, self.score
 
 
 class BreastGrade(Grade):
@@ -81,7 +95,7 @@ class Assessment(Stored):
 
 def deciding(breasts: Mapping[Side, BreastGrade]) -> BreastGrade:
     """BI-RADS 5th edition: where the breasts differ, the denser one decides."""
-    return max(breasts.values(), key=lambda breast: (breast.category.rank, breast.score))
+    return max(breasts.values(), key=lambda breast: breast.density)
 
 
 def cautions(breasts: Mapping[Side, BreastGrade], selection: Selection) -> list[str]:
