@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import timm
 import torch
+from timm.layers.mlp import Mlp
+from timm.models.convnext import ConvNeXtBlock
 from torch import Tensor, nn
 
 from densa.grading.terms import CATEGORIES
@@ -57,6 +59,17 @@ def blank_backbone(name: str) -> nn.Module:
     return timm.create_model(name, num_classes=0)
 
 
+def _use_linear_layers(backbones: nn.Module) -> None:
+    """Turn each ConvNeXt block's 1x1 convolutions into linear layers with the same weights."""
+    for block in [module for module in backbones.modules() if isinstance(module, ConvNeXtBlock)]:
+        if block.use_conv_mlp:
+            width = block.conv_dw.out_channels
+            norm, mlp = nn.LayerNorm(width, block.norm.eps), Mlp(width, 4 * width)
+            norm.load_state_dict(block.norm.state_dict())
+            mlp.load_state_dict({name: w.squeeze() for name, w in block.mlp.state_dict().items()})
+            block.norm, block.mlp, block.use_conv_mlp = norm, mlp, False
+
+
 class DensityNetwork(nn.Module):
     def __init__(
         self, architecture: Architecture, backbone: Callable[[str], nn.Module] = blank_backbone
@@ -64,6 +77,8 @@ class DensityNetwork(nn.Module):
         super().__init__()
         count = 1 if architecture.shared_weights else architecture.views
         self.branches = nn.ModuleList(backbone(architecture.backbone) for _ in range(count))
+        if architecture.linear_layers:
+            _use_linear_layers(self.branches)
         width = int(self.branches[0].head_hidden_size)  # type: ignore[arg-type]
         joined = width * architecture.views
         self.head: nn.Module
