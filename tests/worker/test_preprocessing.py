@@ -9,14 +9,15 @@ import pytest
 
 from densa.errors import UnusableImage
 from densa.grading.terms import View
-from densa.model_card import Enhancement, Preprocessing
+from densa.model_card import PREPROCESSING_VERSION, Enhancement, Preprocessing
 from densa_training.data.loading import load_picture
+from densa_worker.imaging.breast import find_breast, resized
 from densa_worker.imaging.pictures import read_dicom
 from densa_worker.imaging.preprocessing import crop_breast, network_input
 from support.exams import pixels
 from support.peers import real_data
 
-SETTINGS = Preprocessing(height=288, width=192)
+SETTINGS = Preprocessing(height=288, width=192, version=PREPROCESSING_VERSION)
 SHAPE = 768, 624
 RANDOM = np.random.default_rng(0)
 NOISE = RANDOM.standard_normal(SHAPE).astype(np.float32)
@@ -58,6 +59,27 @@ def test_the_pectoral_muscle_is_removed_from_mlo_views_only():
     assert whole[10:60, 5:25].all() and not without[10:60, 5:25].any()
     assert np.array_equal(without[200:] > 0, whole[200:] > 0)
     assert np.array_equal(crop(drawn(), View.CC, settings), crop(drawn()))
+
+
+def test_the_tissue_window_ignores_where_a_vendor_puts_the_tissue():
+    settings, picture = SETTINGS.model_copy(update={"window": "tissue"}), drawn()
+    whole = np.where(picture > 0.2, picture, 0)
+    plain, raised = (crop(p, settings=settings) for p in (whole, (0.5 + whole / 4) * (whole > 0)))
+    inner = cv2.erode(plain, np.ones((15, 15))) > 0
+    assert np.abs(plain.astype(int) - raised)[inner].mean() < 3
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "margin"), [(220, 90, 0), (480, 56, 0), (560, 170, 300)]
+)
+def test_a_small_or_flat_breast_is_found_beside_a_label(rows, columns, margin):
+    film = np.zeros((SHAPE[0], 330 if margin else SHAPE[1]), np.float32)
+    breast = find_breast(drawn(), PREPROCESSING_VERSION).picture
+    film[140 : 140 + rows, :columns] = resized(breast, rows, columns)
+    film[10:150, -110:-10] = 0.95
+    film = np.pad(film + 0.05 + 0.002 * NOISE[:, : film.shape[1]], ((0, 0), (margin, margin)))
+    film[0] = 0.5  # a scanner's mark, which keeps the margins from being trimmed
+    assert np.corrcoef(crop(film).ravel(), crop(drawn()).ravel())[0, 1] > 0.85
 
 
 def test_each_enhancement_gives_its_own_input():
@@ -109,9 +131,10 @@ def slice_of_a_head():
         lambda: np.ones((1, 2)),
     ],
 )
-def test_what_is_not_a_breast_is_refused(picture):
+@pytest.mark.parametrize("version", [1, 2])
+def test_what_is_not_a_breast_is_refused(picture, version):
     with pytest.raises(UnusableImage):
-        crop(picture())
+        crop(picture(), settings=SETTINGS.model_copy(update={"version": version}))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Find the breast in a picture: on film with labels and borders, or on a digital detector."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import cv2
@@ -12,6 +13,8 @@ from densa_worker.imaging.pictures import Picture
 Mask = NDArray[np.uint8]
 MIN_SIDE = 64
 _SKETCH_ROWS = 256
+_RECTANGULAR = 0.94
+_FILM_EDGE = 5
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,29 @@ class Breast:
     """How much of everything brighter than air the breast accounts for."""
 
 
-def find_breast(picture: Picture, fixed_threshold: float | None = None) -> Breast:
-    """With `fixed_threshold`, the plain method of TwoViewDensityNet replaces the adaptive one."""
+def find_breast(picture: Picture, version: int, fixed_threshold: float | None = None) -> Breast:
+    """Crop a picture to its breast, as this version of the preprocessing does.
+
+    With `fixed_threshold`, the plain method of TwoViewDensityNet replaces the adaptive one.
+    """
+    breast = _find(picture, version, fixed_threshold)
+    if version > 1 and fixed_threshold is None and breast.mask.mean() > _RECTANGULAR:
+        # Perhaps this is a whole film, and the darker margin around it was taken for air.
+        film = breast.picture[_FILM_EDGE:-_FILM_EDGE, _FILM_EDGE:-_FILM_EDGE]
+        with suppress(UnusableImage):
+            on_film = _find(film, version)
+            if _is_fog(on_film.air - breast.air, film - breast.air):
+                return on_film
+    return breast
+
+
+def _is_fog(level: float, film: Picture) -> bool:
+    """Fog is dark and even. The fat of a breast that fills the detector is not both."""
+    white = float(film.max())
+    return level < 0.3 * white and float((np.abs(film - level) < 0.015 * white).mean()) > 0.15
+
+
+def _find(picture: Picture, version: int, fixed_threshold: float | None = None) -> Breast:
     if min(picture.shape) < MIN_SIDE:
         raise UnusableImage("image is too small to be a mammogram")
     picture = _without_margins(picture)
@@ -37,7 +61,10 @@ def find_breast(picture: Picture, fixed_threshold: float | None = None) -> Breas
     sketch = resized(picture, rows, min(columns, 4 * rows))
     air, threshold = _air_level(sketch)
     bright = (sketch > (threshold if fixed_threshold is None else fixed_threshold)).astype(np.uint8)
-    mask = _breast_region(bright) if fixed_threshold is None else _largest(_opened(bright, 3))
+    if fixed_threshold is not None:
+        mask = _largest(_opened(bright, 3))
+    else:
+        mask = _breast_region(bright, _core(bright) if version == 1 else _any_core(bright, sketch))
     share = float((bright & mask).sum() / max(bright.sum(), 1))
     x, y, width, height = cv2.boundingRect(mask)
     if min(width, height) < 8:
@@ -64,6 +91,10 @@ def resized(picture: Picture, rows: int, columns: int) -> Picture:
         picture = np.asarray(cv2.resize(picture, smaller, interpolation=method))
         method = cv2.INTER_LINEAR
     return np.asarray(cv2.resize(picture, (columns, rows), interpolation=method))
+
+
+def resized_mask(mask: Mask, rows: int, columns: int) -> Mask:
+    return (resized(mask.astype(np.float32), rows, columns) > 0.5).astype(np.uint8)
 
 
 def disk(diameter: int) -> Mask:
@@ -99,14 +130,38 @@ def _air_level(sketch: Picture) -> tuple[float, float]:
     counts = np.convolve(counts, np.ones(3), "same")
     peak = int(counts.argmax())
     foot = peak + int(np.argmax(np.append(counts[peak:], 0) < 0.06 * counts[peak]))
-    air = float(np.median(levels[levels <= edges[foot]]))
-    return air, float(edges[foot])
+    air = levels[levels <= edges[foot]]
+    if not len(air):
+        raise UnusableImage("no breast found in the image")
+    return float(np.median(air)), float(edges[foot])
 
 
-def _breast_region(bright: Mask) -> Mask:
+def _solid(bright: Mask) -> Mask:
+    """Dark fat opens holes and bays: close the small ones, then fill what is enclosed."""
+    return _filled(_closed(bright, bright.shape[0] // 60))
+
+
+def _core(bright: Mask) -> Mask:
+    """The largest region that is too thick to be a film's border."""
+    return _largest(_opened(_solid(bright), bright.shape[0] // 12))
+
+
+def _any_core(bright: Mask, sketch: Picture) -> Mask:
+    """As `_core`, but the breast may be thin, or smaller than a white label beside it."""
+    solid = _solid(bright)
+    is_grey = sketch < sketch.max() - 0.1 * np.ptp(sketch)
+    core = solid
+    for _ in range(2):  # the first opening may be sized by a label, the second is by the breast
+        radius = cv2.distanceTransform(np.pad(core, 1), cv2.DIST_L2, 3).max()
+        thick = _opened(solid, min(bright.shape[0] // 12, int(radius)))
+        _, regions = cv2.connectedComponents(thick)
+        sizes = np.bincount(regions.ravel(), (core * np.where(is_grey, 1, 0.1)).ravel(), 2)
+        core = (regions == 1 + sizes[1:].argmax()).astype(np.uint8)
+    return _largest(core)
+
+
+def _breast_region(bright: Mask, core: Mask) -> Mask:
     rows = bright.shape[0]
-    # Dark fat opens holes and bays: close the small ones, then fill what is enclosed.
-    core = _largest(_opened(_filled(_closed(bright, rows // 60)), rows // 12))
     # The wide opening took labels and film borders away, and the nipple and corners with them.
     near = np.asarray(cv2.dilate(core, disk(rows // 30)), np.uint8)
     mask = _largest(_opened(_closed(bright, rows // 60) & near, rows // 50) | core)

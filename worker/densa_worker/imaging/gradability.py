@@ -1,4 +1,4 @@
-"""Refuse pictures that are not a whole breast, whatever their header says.
+"""Refuse pictures whose outline or texture is not that of a whole breast.
 
 A network gives confident answers for anything. These checks need no model, so they hold for
 every recipe and for retrained models alike.
@@ -37,20 +37,66 @@ class Traits:
     """The share of it with almost no structure."""
 
 
-def check_gradable(breast: Breast) -> None:
-    """Each limit lies beyond all but a few of some 1,900 real film and digital mammograms."""
-    traits = measure(breast)
+@dataclass(frozen=True)
+class Limits:
+    """What the traits of a gradable breast keep to."""
+
+    aspect: tuple[float, float]
+    fill: tuple[float, float]
+    coherence: tuple[float, float]
+    min_chest_wall: float
+    min_solidity: float
+    min_share: float
+    min_contrast: float
+    min_texture: float
+    max_even: float
+
+
+# By the version of the preprocessing. The second can be loose, because a learned check follows.
+_LIMITS = {
+    1: Limits(
+        aspect=(0.15, 1.2),
+        fill=(0.5, 0.94),
+        coherence=(0.2, 0.9),
+        min_chest_wall=0.68,
+        min_solidity=0.8,
+        min_share=0.35,
+        min_contrast=6,
+        min_texture=0.002,
+        max_even=0.25,
+    ),
+    2: Limits(
+        aspect=(0.07, 1.4),
+        fill=(0.42, 0.96),
+        coherence=(0.15, 0.95),
+        min_chest_wall=0.55,
+        min_solidity=0.68,
+        min_share=0.15,
+        min_contrast=5,
+        min_texture=0.002,
+        max_even=0.35,
+    ),
+}
+
+
+def check_gradable(breast: Breast, version: int) -> None:
+    """Raise `UnusableImage` if a trait lies beyond this version's limits."""
+    traits, limits = measure(breast), _LIMITS[version]
     faults = {
-        "there is no air around a breast": traits.fill > 0.94 or traits.contrast < 6,
-        "the outline is not that of a breast": (
-            not 0.15 < traits.aspect < 1.2
-            or traits.fill < 0.5
-            or traits.solidity < 0.8
-            or traits.share < 0.35
+        "there is no air around a breast": (
+            traits.fill > limits.fill[1] or traits.contrast < limits.min_contrast
         ),
-        "there is no chest wall": traits.chest_wall < 0.68,
+        "the outline is not that of a breast": (
+            not limits.aspect[0] < traits.aspect < limits.aspect[1]
+            or traits.fill < limits.fill[0]
+            or traits.solidity < limits.min_solidity
+            or traits.share < limits.min_share
+        ),
+        "there is no chest wall": traits.chest_wall < limits.min_chest_wall,
         "the texture is not that of tissue": (
-            traits.texture < 0.002 or traits.even > 0.25 or not 0.2 < traits.coherence < 0.9
+            traits.texture < limits.min_texture
+            or traits.even > limits.max_even
+            or not limits.coherence[0] < traits.coherence < limits.coherence[1]
         ),
     }
     for fault, found in faults.items():

@@ -6,10 +6,11 @@ from numpy.typing import NDArray
 
 from densa.grading.terms import View
 from densa.model_card import Enhancement, Preprocessing
-from densa_worker.imaging.breast import Breast, find_breast, resized
+from densa_worker.imaging.breast import Breast, Mask, disk, find_breast, resized, resized_mask
 from densa_worker.imaging.gradability import check_gradable
 from densa_worker.imaging.pectoral import without_pectoral
 from densa_worker.imaging.pictures import Picture
+from densa_worker.imaging.subject import check_subject
 
 Crop = NDArray[np.uint8]
 """The breast at the network's size, chest wall left: 0 outside it, 1 to 255 inside."""
@@ -17,26 +18,43 @@ Crop = NDArray[np.uint8]
 CROP_VERSION = 1
 """Raise it when a change alters crops, so that training caches are not reused."""
 
+_DARKEST_TISSUE = 0.15
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
 
 
 def crop_breast(picture: Picture, view: View, settings: Preprocessing) -> Crop:
     """Raises `UnusableImage` for a picture that is not a gradable mammogram."""
-    breast = find_breast(picture)
-    check_gradable(breast)
+    breast = find_breast(picture, settings.version)
+    check_gradable(breast, settings.version)
+    if settings.version > 1:
+        check_subject(breast)
     if settings.threshold is not None:
-        breast = find_breast(picture, settings.threshold)
+        breast = find_breast(picture, settings.version, settings.threshold)
     return _cropped(breast, settings, settings.remove_pectoral and view is View.MLO)
 
 
 def _cropped(breast: Breast, settings: Preprocessing, remove_pectoral: bool) -> Crop:
     picture = resized(breast.picture, settings.height, settings.width)
-    mask = (resized(breast.mask.astype(np.float32), *picture.shape) > 0.5).astype(np.uint8)
+    mask = resized_mask(breast.mask, *picture.shape)
     if remove_pectoral:
         mask = without_pectoral(picture, mask)
-    white = float(np.percentile(picture[mask > 0], 99.8))
-    levels = np.clip((picture - breast.air) / max(white - breast.air, 1e-6), 0, 1)
+    if settings.window == "tissue":
+        return tissue_window(picture, mask)
+    return windowed(picture, mask, breast.air, float(np.percentile(picture[mask > 0], 99.8)))
+
+
+def tissue_window(picture: Picture, mask: Mask) -> Crop:
+    """Spread the tissue's own grey levels over the range, wherever the vendor put them."""
+    # The rim is left out: it fades to air on film, and is the bright skin line on a detector.
+    core = cv2.erode(mask, disk(mask.shape[0] // 25), borderValue=(0,))
+    dark, white = np.percentile(picture[(core if core.any() else mask) > 0], (1, 99.5))
+    black = dark - (white - dark) * _DARKEST_TISSUE / (1 - _DARKEST_TISSUE)
+    return windowed(picture, mask, float(black), float(white))
+
+
+def windowed(picture: Picture, mask: Mask, black: float, white: float) -> Crop:
+    levels = np.clip((picture - black) / max(white - black, 1e-6), 0, 1)
     crop: Crop = (1.5 + 254 * levels).astype(np.uint8) * mask
     return crop
 
