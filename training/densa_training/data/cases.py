@@ -10,22 +10,34 @@ from densa.grading.terms import CATEGORIES, SLOTS, Category, Slot
 from densa.model_card import Preprocessing
 from densa.terminal import print_table, progress_bar
 from densa_training.data.cache import cached_crops
-from densa_training.data.datasets.samples import Found, LeftOut, Sample
+from densa_training.data.datasets.samples import AnyImage, Found, Image, LeftOut, Sample
 
 BOTH_SIDES = "B"
 
 
 @dataclass(frozen=True)
-class Case:
-    """One breast, or one exam for a four-view network."""
+class Views:
+    """The crops of one breast, or of one exam for a four-view network."""
 
     source: str
     patient: str
     exam: str
     laterality: str
-    label: Category
     slots: tuple[Slot, ...]
     crops: tuple[Path, ...]
+
+    @property
+    def study(self) -> tuple[str, str, str]:
+        return self.source, self.patient, self.exam
+
+
+@dataclass(frozen=True)
+class Case(Views):
+    """Views with their label."""
+
+    label: Category
+    images: tuple[Image, ...] = ()
+    """What the crops were made from."""
 
 
 @dataclass(frozen=True)
@@ -37,29 +49,45 @@ class Corpus:
     def sources(self) -> dict[str, int]:
         return dict(Counter(case.source for case in self.cases))
 
-    @property
-    def omissions(self) -> list[tuple[str, int, str]]:
-        counts = Counter((item.source, item.reason) for item in self.left_out)
-        return [(source, count, reason) for (source, reason), count in sorted(counts.items())]
+
+def omissions(left_out: Sequence[LeftOut]) -> list[tuple[str, int, str]]:
+    """Each source, count and reason."""
+    counts = Counter((item.source, item.reason) for item in left_out)
+    return [(source, count, reason) for (source, reason), count in sorted(counts.items())]
+
+
+def laterality_of(image: Image, views: int) -> str:
+    return BOTH_SIDES if views == len(SLOTS) else str(image.slot[0])
+
+
+def preprocess(
+    found: Sequence[AnyImage | LeftOut], settings: Preprocessing, cache: Path | None
+) -> tuple[list[tuple[AnyImage, Path]], list[LeftOut]]:
+    """The gradable images with their crops, and all that is left out."""
+    images = [item for item in found if not isinstance(item, LeftOut)]
+    left_out = [item for item in found if isinstance(item, LeftOut)]
+    cropped = []
+    with progress_bar() as bar:
+        crops = bar.track(
+            cached_crops(images, settings, cache), len(images), description="Preprocessing"
+        )
+        for image, crop in zip(images, crops, strict=True):
+            if isinstance(crop, LeftOut):
+                left_out.append(crop)
+            else:
+                cropped.append((image, crop))
+    return cropped, left_out
 
 
 def build_corpus(
     found: Sequence[Found], settings: Preprocessing, views: int, cache: Path | None
 ) -> Corpus:
     """Preprocess, assemble, and print what was found and what was left out."""
-    samples = [item for item in found if isinstance(item, Sample)]
-    left_out = [item for item in found if isinstance(item, LeftOut)]
+    cropped, left_out = preprocess(found, settings, cache)
     groups = defaultdict(list)
-    with progress_bar() as bar:
-        crops = cached_crops(samples, settings, cache)
-        for sample, crop in zip(
-            samples, bar.track(crops, len(samples), description="Preprocessing"), strict=True
-        ):
-            if isinstance(crop, LeftOut):
-                left_out.append(crop)
-            else:
-                side = BOTH_SIDES if views == 4 else str(sample.slot[0])
-                groups[sample.source, sample.patient, sample.exam, side].append((sample, crop))
+    for sample, crop in cropped:
+        key = sample.source, sample.patient, sample.exam, laterality_of(sample, views)
+        groups[key].append((sample, crop))
     cases = []
     for key in sorted(groups):
         for item in _assembled(groups[key], key[-1], views):
@@ -91,8 +119,10 @@ def _assembled(
         first = images[0][0]
         slots = tuple(slot for slot in SLOTS if slot in chosen)
         label = max(label for _, label in labels)  # the denser breast decides an exam
-        crops = tuple(chosen[slot][1] for slot in slots)
-        yield Case(first.source, first.patient, first.exam, laterality, label, slots, crops)
+        samples, crops = zip(*(chosen[slot] for slot in slots), strict=True)
+        yield Case(
+            first.source, first.patient, first.exam, laterality, slots, crops, label, samples
+        )
 
 
 def _print_summary(corpus: Corpus) -> None:
@@ -103,5 +133,9 @@ def _print_summary(corpus: Corpus) -> None:
         patients, images = len({c.patient for c in cases}), sum(len(c.crops) for c in cases)
         rows.append([source, patients, images, len(cases), *(labels[c] for c in CATEGORIES)])
     print_table(["Found in", "Patients", "Images", "Cases", *CATEGORIES], rows)
-    if corpus.left_out:
-        print_table(["Left out of", "Count", "Reason"], corpus.omissions)
+    print_left_out(corpus.left_out)
+
+
+def print_left_out(left_out: Sequence[LeftOut]) -> None:
+    if left_out:
+        print_table(["Left out of", "Count", "Reason"], omissions(left_out))

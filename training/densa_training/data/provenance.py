@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from densa.model_card import ModelCard
 from densa_training.data.cases import Case
-from densa_training.data.datasets.samples import Found, LeftOut, Sample
+from densa_training.data.datasets.samples import AnyImage, Image, LeftOut
 
 RESERVED_SHARE = 0.2
 
@@ -24,13 +24,16 @@ def seen_by(card: ModelCard, cases: Iterable[Case]) -> set[str]:
     return {p for p in patients if _digest(p, card.training.salt) in card.training.patients}
 
 
-def without_reserved(found: Sequence[Found]) -> list[Found]:
-    """Leave out a fifth of the patients. It is always the same fifth, so that models trained
+def is_reserved(patient: str) -> bool:
+    """True for a fifth of the patients. It is always the same fifth, so that models trained
     years apart can be compared on patients whom neither has seen."""
+    return hashlib.sha256(patient.encode()).digest()[0] < 256 * RESERVED_SHARE
+
+
+def without_reserved(found: Sequence[AnyImage | LeftOut]) -> list[AnyImage | LeftOut]:
     return [
         LeftOut(item.source, str(item.path), "patient reserved for comparing models")
-        if isinstance(item, Sample)
-        and hashlib.sha256(item.patient.encode()).digest()[0] < 256 * RESERVED_SHARE
+        if isinstance(item, Image) and is_reserved(item.patient)
         else item
         for item in found
     ]

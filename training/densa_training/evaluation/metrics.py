@@ -1,15 +1,18 @@
 """Agreement with the radiologists, with intervals by bootstrap over patients."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from densa.grading.assessment import Grade
+from densa.grading.assessment import BORDERLINE_GAP, Grade
 from densa.grading.terms import CATEGORIES
+from densa.model_card import Calibration
 from densa_training.data.cases import Case
+from densa_training.data.studies import group_by_study
+from densa_worker.inference.grade import Logits
 
 Array = NDArray[np.float64]
 DRAWS = 1000
@@ -22,6 +25,39 @@ class Prediction:
     case: Case
     probabilities: Sequence[float]
     fold: int | None = None
+    borderline_gap: float = BORDERLINE_GAP
+
+    @property
+    def grade(self) -> Grade:
+        return Grade.of(self.probabilities, self.borderline_gap)
+
+
+def predictions_of(
+    cases: Sequence[Case], logits: Logits, calibration: Calibration, fold: int | None = None
+) -> list[Prediction]:
+    rows = calibration.probabilities(logits).tolist()
+    return [
+        Prediction(case, row, fold, calibration.borderline_gap)
+        for case, row in zip(cases, rows, strict=True)
+    ]
+
+
+def by_study(predictions: Sequence[Prediction]) -> list[Prediction]:
+    """One prediction for each study. The denser breast decides, for model and radiologist."""
+    studies = []
+    for breasts in group_by_study(predictions, [p.case.study for p in predictions]):
+        denser = max(breasts, key=lambda breast: breast.grade.density)
+        label = max(breast.case.label for breast in breasts)
+        studies.append(replace(denser, case=replace(denser.case, label=label)))
+    return studies
+
+
+def summarise_studies(predictions: Sequence[Prediction]) -> dict[str, Any]:
+    """As `summarise`, by study, with the share of exams whose two breasts got one category."""
+    studies = group_by_study(predictions, [p.case.study for p in predictions])
+    same = [both[0].grade.category is both[1].grade.category for both in studies if len(both) == 2]
+    share = round(sum(same) / len(same), 4) if same else None
+    return summarise(by_study(predictions)) | {"two_sided": len(same), "same_on_both_sides": share}
 
 
 def arrays(predictions: Sequence[Prediction]) -> tuple[NDArray[np.intp], Array]:
@@ -37,7 +73,7 @@ def summarise(predictions: Sequence[Prediction]) -> dict[str, Any]:
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), DRAWS)
     # Row 0 is the sample itself; each other row says how often a draw holds each case.
     weights = np.vstack([np.ones(len(labels)), draws[:, patients]])
-    borderline = np.array([Grade.of(p.probabilities).borderline is not None for p in predictions])
+    borderline = np.array([p.grade.borderline is not None for p in predictions])
     with np.errstate(divide="ignore", invalid="ignore"):
         measures, confusion = _measures(labels, probabilities, borderline, weights)
     defined = {name: row for name, row in measures.items() if np.isfinite(row[0])}

@@ -1,7 +1,7 @@
 """Write `metrics.json`, `predictions.csv`, `left-out.csv` and `report.html`."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from densa.files import write_atomically
 from densa.grading.terms import CATEGORIES
 from densa.tables import csv_lines
 from densa.terminal import print_table
-from densa_training.data.cases import Corpus
+from densa_training.data.cases import Corpus, omissions
+from densa_training.data.datasets.samples import LeftOut
 from densa_training.evaluation import charts
-from densa_training.evaluation.metrics import Prediction, summarise
+from densa_training.evaluation.metrics import Prediction, by_study, summarise, summarise_studies
 from densa_training.fit.loop import Epoch
 
 HEADLINES = {
@@ -37,21 +38,19 @@ def write_results(
     cautions: Sequence[str],
     settings: dict[str, Any],
     histories: Sequence[Sequence[Epoch]] = (),
-    before: dict[str, Any] | None = None,
+    before: Sequence[Prediction] = (),
 ) -> dict[str, Any]:
     """Returns the content of `metrics.json`. Only the two CSV files identify anyone."""
-    folds = sorted({p.fold for p in predictions if p.fold})
-    sources = sorted({p.case.source for p in predictions})
     metrics = {
         "densa": __version__,
         "name": name,
         "method": method,
         "cautions": list(cautions),
-        "pooled": summarise(predictions),
-        "before_calibration": before,
-        "folds": {str(k): summarise([p for p in predictions if p.fold == k]) for k in folds},
-        "sources": {s: summarise([p for p in predictions if p.case.source == s]) for s in sources},
-        "left_out": [{"source": s, "count": n, "reason": r} for s, n, r in corpus.omissions],
+        "by_study": _summaries(summarise_studies, predictions, before),
+        **_summaries(summarise, predictions, before),
+        "left_out": [
+            {"source": s, "count": n, "reason": r} for s, n, r in omissions(corpus.left_out)
+        ],
         "learning": [[epoch.model_dump() for epoch in history] for history in histories],
         "settings": settings,
     }
@@ -60,8 +59,7 @@ def write_results(
     heading = ["patient_id", "laterality", "fold", "label", "predicted"]
     heading += [*(f"p_{category}" for category in CATEGORIES), "source"]
     _write_csv(out / "predictions.csv", heading, map(_row, predictions))
-    left_out = ([item.source, item.item, item.reason] for item in corpus.left_out)
-    _write_csv(out / "left-out.csv", ["source", "item", "reason"], left_out)
+    write_left_out(out, corpus.left_out)
     pages = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
     )
@@ -70,11 +68,31 @@ def write_results(
         parts=_parts(metrics),
         headlines=HEADLINES,
         categories=CATEGORIES,
-        curves=charts.roc_and_calibration(predictions),
+        curves=charts.roc_and_calibration(by_study(predictions)),
         learning_curves=charts.learning(histories) if histories else {},
     )
     write_atomically(out / "report.html", page.encode())
     return metrics
+
+
+def write_left_out(out: Path, left_out: Iterable[LeftOut]) -> None:
+    rows = ([item.source, item.item, item.reason] for item in left_out)
+    _write_csv(out / "left-out.csv", ["source", "item", "reason"], rows)
+
+
+def _summaries(
+    measure: Callable[[Sequence[Prediction]], dict[str, Any]],
+    predictions: Sequence[Prediction],
+    before: Sequence[Prediction],
+) -> dict[str, Any]:
+    folds = sorted({p.fold for p in predictions if p.fold})
+    sources = sorted({p.case.source for p in predictions})
+    return {
+        "pooled": measure(predictions),
+        "before_calibration": measure(before) if before else None,
+        "folds": {str(k): measure([p for p in predictions if p.fold == k]) for k in folds},
+        "sources": {s: measure([p for p in predictions if p.case.source == s]) for s in sources},
+    }
 
 
 def print_headlines(metrics: dict[str, Any]) -> None:
@@ -84,17 +102,23 @@ def print_headlines(metrics: dict[str, Any]) -> None:
         for name, part in _parts(metrics)
     ]
     print_table(["", "Cases", *HEADLINES.values()], rows)
+    if (same := metrics["by_study"]["pooled"]["same_on_both_sides"]) is not None:
+        print(f"Both breasts got the same category in {same:.0%} of the exams that have two.")
     for caution in metrics["cautions"]:
         print(f"Caution: {caution}")
 
 
 def _parts(metrics: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    parts = [("Pooled", metrics["pooled"])]
-    if metrics["before_calibration"]:
-        parts.append(("Before calibration", metrics["before_calibration"]))
-    if len(metrics["sources"]) > 1:
-        parts += metrics["sources"].items()
-    return parts + [(f"Fold {number}", part) for number, part in metrics["folds"].items()]
+    """The rows of the table: studies first, because a study's category is what is reported."""
+    parts = []
+    for unit, summaries in (("By study", metrics["by_study"]), ("By breast", metrics)):
+        parts.append((unit, summaries["pooled"]))
+        if summaries["before_calibration"]:
+            parts.append((f"{unit}, before calibration", summaries["before_calibration"]))
+        if len(summaries["sources"]) > 1:
+            parts += [(f"{unit}, {name}", part) for name, part in summaries["sources"].items()]
+    folds = metrics["by_study"]["folds"]
+    return parts + [(f"By study, fold {number}", part) for number, part in folds.items()]
 
 
 def _row(prediction: Prediction) -> list[object]:

@@ -1,7 +1,8 @@
 """What every data set reader yields."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from densa.grading.terms import Category, Side, Slot, View
 from densa.tables import parse_density
@@ -18,8 +19,8 @@ class Film:
 
 
 @dataclass(frozen=True)
-class Sample:
-    """One labelled image."""
+class Image:
+    """One view of a breast."""
 
     path: Path
     source: str
@@ -27,8 +28,14 @@ class Sample:
     """Unique across sources, as `collection/identifier`."""
     exam: str
     slot: Slot
+    film: Film | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Sample(Image):
+    """One labelled image."""
+
     label: Category
-    film: Film | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class LeftOut:
 
 
 Found = Sample | LeftOut
+AnyImage = TypeVar("AnyImage", bound=Image)
 
 _SIDES = {"L": Side.LEFT, "LEFT": Side.LEFT, "R": Side.RIGHT, "RIGHT": Side.RIGHT}
 
@@ -66,5 +74,5 @@ def labelled(
         reason = "image file not found"
     else:
         slot = _SIDES[side.upper()], View(view.upper())
-        return Sample(path, source, patient, exam, slot, label, film)
+        return Sample(path, source, patient, exam, slot, label, film=film)
     return LeftOut(source, str(path), reason)
