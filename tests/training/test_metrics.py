@@ -9,8 +9,13 @@ from densa.grading.assessment import Grade
 from densa.grading.terms import CATEGORIES
 from densa.model_card import Calibration
 from densa_training.data.cases import Case
-from densa_training.evaluation.metrics import Prediction, summarise
-from densa_training.fit.calibration import fit_calibration
+from densa_training.evaluation.metrics import (
+    Prediction,
+    predictions_of,
+    summarise,
+    summarise_studies,
+)
+from densa_training.fit.calibration import fit_borderline, fit_likelihood, fit_to_labels, fit_to_mix
 from densa_training.fit.losses import make_criterion, source_shifts
 from densa_training.fit.recipe import Loss
 
@@ -21,7 +26,7 @@ LOGITS = np.pad(LOGITS, ((0, 0), (1, 0)))
 
 def cases(labels, per_patient=1):
     return [
-        Case("s", f"s/{n // per_patient}", "", "L", CATEGORIES[k], (), ())
+        Case("s", f"s/{n // per_patient}", "", "L", (), (), CATEGORIES[k])
         for n, k in enumerate(labels)
     ]
 
@@ -66,13 +71,58 @@ def test_an_absent_class_has_no_figures():
 def test_calibration_finds_a_sites_boundaries_and_confidence():
     site = Calibration(scale=0.6, offsets=(0, 1, 2, 3))
     labelled = cases(drawn_from(site.probabilities(LOGITS)))
-    fitted = fit_calibration(LOGITS, labelled, Calibration())
+    fitted = fit_likelihood(LOGITS, labelled, Calibration(), boundaries=True)
     assert np.abs(fitted.probabilities(LOGITS) - site.probabilities(LOGITS)).max() < 0.06
     before, after = (
         summarise([*map(Prediction, labelled, c.probabilities(LOGITS))])["calibration_error"]
         for c in (Calibration(), fitted)
     )
     assert after < 0.04 < before
+
+
+def test_a_study_is_judged_by_its_denser_breast():
+    one, other, alone = cases([1, 2, 0], per_patient=2)
+    b, c = [0.1, 0.6, 0.3, 0], [0, 0.3, 0.6, 0.1]
+    result = summarise_studies([Prediction(one, c), Prediction(other, b), Prediction(alone, b)])
+    assert (result["cases"], result["two_sided"], result["same_on_both_sides"]) == (2, 1, 0)
+    assert result["confusion"] == [[0, 1, 0, 0], [0] * 4, [0, 0, 1, 0], [0] * 4]
+
+
+def test_fitting_to_labels_raises_kappa_and_keeps_a_rare_category():
+    site = Calibration(scale=0.5, offsets=(0, -0.5, -1.2, -3))
+    labelled, half = cases(drawn_from(site.probabilities(LOGITS))), len(LOGITS) // 2
+    learnt = LOGITS[:half], labelled[:half], Calibration()
+    before, likeliest, fitted = (
+        summarise(predictions_of(labelled[half:], LOGITS[half:], calibration))
+        for calibration in (Calibration(), fit_likelihood(*learnt, True), fit_to_labels(*learnt))
+    )
+    assert fitted["kappa_linear"] > before["kappa_linear"] + 0.03
+    assert fitted["recall_d"] > likeliest["recall_d"] + 0.1
+
+
+@pytest.mark.parametrize("noise", [0, 1])  # an ordinal head, and one with four free outputs
+def test_fitting_to_a_mix_gives_that_mix(noise):
+    logits, mix = LOGITS + RANDOM.normal(0, noise, LOGITS.shape), np.array([0.1, 0.43, 0.39, 0.08])
+    fitted = fit_to_mix(logits, mix, Calibration(scale=0.8, offsets=(0, 1, 0, 2)), matched=False)
+    called = fitted.probabilities(logits).argmax(1)
+    assert np.bincount(called) / len(called) == pytest.approx(mix, abs=0.01)
+
+
+def test_a_category_that_a_small_site_lacks_can_still_be_given():
+    labels = Calibration().probabilities(LOGITS[:200]).argmax(1)
+    middle = np.flatnonzero((labels == 1) | (labels == 2))[:25]
+    fitted = fit_to_labels(LOGITS[middle], cases(labels[middle]), Calibration())
+    assert set(fitted.probabilities(LOGITS).argmax(1)) == {0, 1, 2, 3}
+
+
+def test_the_borderline_mark_picks_out_the_least_sure_quarter():
+    labelled = cases(drawn_from(Calibration().probabilities(LOGITS)))
+    fitted = fit_borderline(LOGITS, range(len(LOGITS)), Calibration())
+    result = summarise(predictions_of(labelled, LOGITS, fitted))
+    assert result["borderline_share"] == pytest.approx(0.25, abs=0.01)
+    assert result["accuracy_unmarked"] > result["accuracy_borderline"] + 0.12
+    sure = Calibration(scale=50)
+    assert fit_borderline(LOGITS, range(len(LOGITS)), sure) == sure
 
 
 def test_the_borderline_band_is_widest_between_b_and_c():
