@@ -10,7 +10,7 @@ from densa_training.data.datasets import cbis, read_datasets
 from densa_training.data.folds import Indices, make_folds
 from densa_training.evaluation.metrics import summarise
 from densa_training.fit.cross_validation import Run
-from densa_training.fit.loop import Machine
+from densa_training.fit.machine import Machine
 from densa_training.fit.recipe import Recipe, load_recipe
 
 SMALL = (

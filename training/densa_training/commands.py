@@ -73,7 +73,7 @@ def train(
     from densa_training.data.cases import build_corpus
     from densa_training.evaluation.report import print_headlines
     from densa_training.fit import train as training
-    from densa_training.fit.loop import Machine
+    from densa_training.fit.machine import Machine
     from densa_training.fit.model_folder import name_new_model
     from densa_training.fit.recipe import load_recipe
 
@@ -84,7 +84,7 @@ def train(
     found = _read([*data, *(more or [])], cbis_split, reserve)
     name = name_new_model(out, name, Path(recipe).stem)
     corpus = build_corpus(found, chosen.preprocessing, chosen.network.views, cache)
-    print_headlines(training.train(chosen, corpus, out, name, folds, seed, machine))
+    print_headlines(training.train(chosen, corpus, out, name, folds, seed, machine, cache))
     print(f"Model: {out / 'model'}\nReport: {out / 'report.html'}")
 
 
@@ -120,6 +120,13 @@ def calibrate(
     more: MoreData = None,
     model: ModelOption = None,
     name: Name = None,
+    mix: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B,C,D",
+            help="Your usual percentages of the categories. The studies then need no labels.",
+        ),
+    ] = None,
     cbis_split: CbisSplit = "training",
     reserve: Reserve = False,
     cache: Cache = None,
@@ -127,17 +134,26 @@ def calibrate(
 ) -> None:
     """Fit a model's category boundaries and confidence to your radiologists."""
     from densa.model_card import find_model
-    from densa_training.evaluation import evaluate as evaluation
+    from densa_training.data.datasets import cbis
+    from densa_training.data.unlabelled import read_unlabelled
+    from densa_training.evaluation import calibrate as calibration
+    from densa_training.evaluation.evaluate import corpus_for
+    from densa_training.evaluation.mix import calibrate_to_mix, parse_mix, print_mixes
     from densa_training.evaluation.report import print_headlines
     from densa_training.fit.model_folder import name_new_model
     from densa_worker.inference.model import Model
 
+    paths, shares = [*data, *(more or [])], None if mix is None else parse_mix(mix)
     loaded = Model(find_model(model), device)
-    found = _read([*data, *(more or [])], cbis_split, reserve)
     name = name_new_model(out, name, f"{loaded.card.name}-calibrated")
-    corpus = evaluation.corpus_for(loaded, found, cache)
-    print_headlines(evaluation.calibrate(loaded, corpus, out, name))
-    print(f"Model: {out / 'model'}\nReport: {out / 'report.html'}")
+    if shares is None:
+        corpus = corpus_for(loaded, _read(paths, cbis_split, reserve), cache)
+        print_headlines(calibration.calibrate(loaded, corpus, out, name))
+        print(f"Model: {out / 'model'}\nReport: {out / 'report.html'}")
+    else:
+        images = read_unlabelled(paths, cbis.Split(cbis_split), reserve)
+        print_mixes(calibrate_to_mix(loaded, images, shares, out, name, cache))
+        print(f"Model: {out / 'model'}")
 
 
 @app.command(hidden=True)

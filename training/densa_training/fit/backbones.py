@@ -1,19 +1,32 @@
 """Pretrained backbone weights, from the model hub or from a folder."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import timm
+from timm.models.convnext import ConvNeXt
 from torch import nn
 
 from densa.errors import DensaError
 
 
-def pretrained_backbone(name: str, folder: Path | None, drop_path: float) -> nn.Module:
+def _places(name: str, folder: Path) -> list[Path]:
+    return [folder / f"{name}.safetensors", folder / name / "model.safetensors"]
+
+
+def has_weights(name: str, folder: Path) -> bool:
+    return any(path.is_file() for path in _places(name, folder))
+
+
+def pretrained_backbone(
+    name: str, folder: Path | None, drop_path: float, **options: Any
+) -> nn.Module:
     if not timm.is_model(name):
         raise DensaError(f"timm knows no backbone named {name}")
     overlay = {}
     if folder:
-        places = [folder / f"{name}.safetensors", folder / name / "model.safetensors"]
+        places = _places(name, folder)
         if not (file := next(filter(Path.is_file, places), None)):
             raise DensaError(f"no backbone weights at {places[0]} or {places[1]}")
         overlay["file"] = str(file)
@@ -24,6 +37,7 @@ def pretrained_backbone(name: str, folder: Path | None, drop_path: float) -> nn.
             num_classes=0,
             pretrained_cfg_overlay=overlay,
             drop_path_rate=drop_path or None,
+            **options,
         )
     except (OSError, RuntimeError) as error:
         raise DensaError(
@@ -31,3 +45,11 @@ def pretrained_backbone(name: str, folder: Path | None, drop_path: float) -> nn.
             f"huggingface.co/timm/{name}'s model.safetensors as DIR/{name}.safetensors "
             "and pass --backbone-dir DIR"
         ) from error
+
+
+def freeze_stages(backbones: Iterable[nn.Module], count: int) -> None:
+    """Keep the stem and the first stages of each ConvNeXt as they are. They cost most to train."""
+    for backbone in backbones:
+        if count and isinstance(backbone, ConvNeXt):
+            for part in (backbone.stem, backbone.stages[:count]):
+                part.requires_grad_(False)

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader, Dataset
 from densa_training.data.cases import Case
 from densa_training.fit.augmentation import augment
 from densa_training.fit.recipe import Recipe
-from densa_worker.imaging.preprocessing import network_input
+from densa_worker.imaging.preprocessing import Crop, network_input, tissue_window
 
 MAX_IMAGES_AT_ONCE = 16
 """In 16 bits. A CPU accumulates larger batches from parts of this size, which bounds memory."""
@@ -40,9 +40,22 @@ class NetworkInputs(Dataset[tuple[Tensor, int]]):
         crops = [np.load(path) for path in paths]
         if self.seed is not None:
             random = np.random.default_rng([*self.seed, index])
-            crops = [augment(crop, self.recipe.augmentation, random) for crop in crops]
+            crops = [self._augmented(crop, random) for crop in crops]
         inputs = [network_input(crop, self.recipe.preprocessing.enhancement) for crop in crops]
         return torch.from_numpy(np.stack(inputs)), label
+
+    def _augmented(self, crop: Crop, random: np.random.Generator) -> Crop:
+        crop = augment(crop, self.recipe.augmentation, random)
+        if self.recipe.preprocessing.window == "tissue":  # as serving would window the result
+            return tissue_window(crop.astype(np.float32), (crop > 0).astype(np.uint8))
+        return crop
+
+    def draw(self, weights: Sequence[float], random: np.random.Generator) -> None:
+        """Keep one epoch's items, shuffled, each about as often as its case's weight says."""
+        chances = np.array([weights[number] for number, *_ in self.items])
+        ends = chances.cumsum() * len(chances) / chances.sum()
+        drawn = np.searchsorted(ends[:-1], np.arange(len(ends)) + random.random())
+        self.items = [self.items[index] for index in random.permutation(drawn)]
 
     def loader(
         self, batches: Sequence[Sequence[int]], device: torch.device

@@ -14,15 +14,26 @@ from densa.model_card import Calibration
 from densa.protocol.retraining import PROGRESS_FILE
 from densa_training.data.cases import Case
 from densa_training.data.folds import Fold, Indices
-from densa_training.evaluation.metrics import Prediction
-from densa_training.fit.calibration import fit_calibration
-from densa_training.fit.loop import Epoch, Fit, Machine
+from densa_training.data.studies import with_other_breast
+from densa_training.evaluation.metrics import Prediction, predictions_of
+from densa_training.fit.calibration import fit_borderline, fit_likelihood, fit_to_labels
+from densa_training.fit.loop import Epoch, Fit
+from densa_training.fit.machine import Machine
 from densa_training.fit.recipe import Recipe
+from densa_training.fit.teacher import Teacher
+from densa_worker.inference.grade import Logits
 from densa_worker.inference.network import DensityNetwork
+
+
+def announce_stage(out: Path, stage: str, **details: object) -> None:
+    """Tell whoever watches this run's folder how far it has come."""
+    write_atomically(out / PROGRESS_FILE, json.dumps({"stage": stage, **details}).encode())
 
 
 class FoldResult(Frozen):
     history: list[Epoch]
+    offsets: list[float]
+    """Where the training studies put the boundaries, if the recipe lets them."""
     validation_logits: list[list[float]]
     held_out_logits: list[list[float]]
 
@@ -38,6 +49,7 @@ class Run:
     out: Path
     fits: int
     bar: Progress
+    teacher: Teacher | None = None
 
     def __post_init__(self) -> None:
         self.checkpoints = self.out / "checkpoints"
@@ -51,7 +63,9 @@ class Run:
         self, number: int, stage: str, fold: Fold, epochs: int | None = None
     ) -> tuple[DensityNetwork, FoldResult]:
         most = self.recipe.schedule.epochs
-        fit = Fit(self.recipe, self.pick(fold.training), self.machine, [self.seed, number])
+        training = self.pick(fold.training)
+        scores = self.teacher.scores(training) if self.teacher else None
+        fit = Fit(self.recipe, training, self.machine, [self.seed, number], scores)
         announced = -1
 
         def show(done: float, history: Sequence[Epoch]) -> None:
@@ -63,12 +77,23 @@ class Run:
 
         checkpoint = self.checkpoints / f"{number}.safetensors"
         network = fit.run(self.pick(fold.validation), epochs or most, checkpoint, show)
-        validation = fit.logits(self.pick(fold.validation)).tolist()
-        held_out = fit.logits(self.pick(fold.held_out)).tolist()
-        result = FoldResult(
-            history=fit.history, validation_logits=validation, held_out_logits=held_out
+        return network, FoldResult(
+            history=fit.history,
+            offsets=self._offsets(fit, training),
+            validation_logits=self._judged(fit, self.pick(fold.validation)).tolist(),
+            held_out_logits=self._judged(fit, self.pick(fold.held_out)).tolist(),
         )
-        return network, result
+
+    def _judged(self, fit: Fit, cases: Sequence[Case]) -> Logits:
+        studies = [case.study for case in cases]
+        return with_other_breast(fit.logits(cases), studies, self.recipe.network.borrowing)
+
+    def _offsets(self, fit: Fit, training: Sequence[Case]) -> list[float]:
+        schedule, calibration = self.recipe.schedule, Calibration()
+        if schedule.calibrate == "mix":
+            cases = [c for c in training if c.source not in schedule.older_sources] or training
+            calibration = fit_to_labels(self._judged(fit, cases), cases, calibration)
+        return list(calibration.offsets)
 
     def cross_validate(self, folds: Sequence[Fold]) -> tuple[list[FoldResult], list[Prediction]]:
         results, predictions = [], []
@@ -79,31 +104,35 @@ class Run:
                 write_atomically(finished, result.model_dump_json().encode())
                 finished.with_suffix(".safetensors").unlink()
             result = FoldResult.model_validate_json(finished.read_bytes())
-            calibration = self.calibration([fold], [result])
-            rows = calibration.probabilities(np.array(result.held_out_logits)).tolist()
-            cases = self.pick(fold.held_out)
-            predictions += [Prediction(c, row, number) for c, row in zip(cases, rows, strict=True)]
+            calibration = self.calibration([fold], [result], result)
+            logits = np.array(result.held_out_logits)
+            predictions += predictions_of(self.pick(fold.held_out), logits, calibration, number)
             results.append(result)
         return results, predictions
 
-    def calibration(self, folds: Sequence[Fold], results: Sequence[FoldResult]) -> Calibration:
-        """From the inner validation splits alone."""
-        logits = np.concatenate([result.validation_logits for result in results])
+    def calibration(
+        self, folds: Sequence[Fold], results: Sequence[FoldResult], own: FoldResult
+    ) -> Calibration:
+        """For the network that gave `own`, from these folds' inner validation splits alone."""
+        logits = np.concatenate([np.add(r.validation_logits, r.offsets) for r in results])
         cases = [case for fold in folds for case in self.pick(fold.validation)]
+        studies = [(k, c.study) for k, fold in enumerate(folds) for c in self.pick(fold.validation)]
         boundaries = self.recipe.schedule.calibrate == "boundaries"
-        return fit_calibration(logits, cases, Calibration(), boundaries)
+        likeliest = fit_likelihood(logits, cases, Calibration(), boundaries)
+        fitted = fit_borderline(logits, studies, likeliest)
+        offsets = np.array(fitted.offsets) + fitted.scale * np.array(own.offsets)
+        return fitted.model_copy(update={"offsets": tuple(offsets.tolist())})
 
     def _announce(self, stage: str, history: Sequence[Epoch], done: float) -> None:
         task, most = self.bar.tasks[self._task], self.recipe.schedule.epochs
         left = task.time_remaining
         state = {
-            "stage": stage,
             "epoch": len(history),
             "epochs": most,
             "share": done / (self.fits * most),
             "seconds_left": left,
         }
-        write_atomically(self.out / PROGRESS_FILE, json.dumps(state).encode())
+        announce_stage(self.out, stage, **state)
         if history:
             line = f"{stage}, epoch {len(history)} of {most}: loss {history[-1].training_loss:.3f}"
             if (loss := history[-1].validation_loss) is not None:

@@ -3,10 +3,8 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import torch
@@ -17,12 +15,12 @@ from densa.errors import DensaError
 from densa.frozen import Frozen
 from densa.grading.terms import CATEGORIES
 from densa_training.data.cases import Case
-from densa_training.fit.backbones import pretrained_backbone
+from densa_training.fit.backbones import freeze_stages, pretrained_backbone
 from densa_training.fit.batches import MAX_IMAGES_AT_ONCE, NetworkInputs
 from densa_training.fit.checkpoint import Tensors, load_checkpoint, save_checkpoint
-from densa_training.fit.losses import make_criterion, source_shifts
+from densa_training.fit.losses import expected_rank, make_criterion, source_shifts
+from densa_training.fit.machine import Machine
 from densa_training.fit.recipe import Recipe, Schedule
-from densa_worker.inference.devices import find_device, training_precision
 from densa_worker.inference.network import DensityNetwork
 
 
@@ -34,22 +32,6 @@ class Epoch(Frozen):
 
 
 _HISTORY = TypeAdapter(list[Epoch])
-
-
-@dataclass(frozen=True)
-class Machine:
-    device: torch.device
-    precision: torch.dtype
-    backbone_dir: Path | None = None
-
-    @classmethod
-    def best(cls, device: str | None, backbone_dir: Path | None = None) -> Self:
-        found = find_device(device)
-        return cls(found, training_precision(found), backbone_dir)
-
-    def autocast(self) -> torch.autocast:
-        mixed = self.precision != torch.float32
-        return torch.autocast(self.device.type, self.precision if mixed else None, mixed)
 
 
 def best_epoch(history: Sequence[Epoch], schedule: Schedule) -> int:
@@ -74,7 +56,12 @@ class Fit:
     process is killed and the fit resumed."""
 
     def __init__(
-        self, recipe: Recipe, training: Sequence[Case], machine: Machine, seed: Sequence[int]
+        self,
+        recipe: Recipe,
+        training: Sequence[Case],
+        machine: Machine,
+        seed: Sequence[int],
+        teacher_scores: NDArray[np.float64] | None = None,
     ) -> None:
         self.recipe, self.training, self.machine, self.seed = recipe, training, machine, seed
         self.history: list[Epoch] = []
@@ -83,6 +70,7 @@ class Fit:
             pretrained_backbone, folder=machine.backbone_dir, drop_path=recipe.schedule.drop_path
         )
         self.network = DensityNetwork(recipe.network, backbone)
+        freeze_stages(self.network.branches, recipe.schedule.frozen_stages)
         self.network.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         averaging = recipe.schedule.average_weights
         self.result = copy.deepcopy(self.network) if averaging else self.network
@@ -94,6 +82,7 @@ class Fit:
         self.criterion = make_criterion(recipe.loss, labels)
         shifts = source_shifts(training)
         self.shifts = torch.stack([shifts[c.source] for c in training]) * recipe.loss.source_priors
+        self.scores = None if teacher_scores is None else torch.from_numpy(teacher_scores).float()
         self.best: Tensors = {}
 
     def run(
@@ -123,7 +112,8 @@ class Fit:
     def train_epoch(self, progress: Callable[[float], None]) -> Epoch:
         schedule, device = self.recipe.schedule, self.machine.device
         examples = NetworkInputs(self.training, self.recipe, [*self.seed, len(self.history)])
-        order = self._reseed().permutation(len(examples))
+        examples.draw([self.recipe.weight_of(c.source) for c in self.training], self._reseed())
+        order = np.arange(len(examples))
         batches = np.array_split(order, math.ceil(len(order) / schedule.batch_size))
         self.network.train()
         total = 0.0
@@ -131,8 +121,8 @@ class Fit:
             done = (len(self.history) + step / len(batches)) / schedule.epochs
             for group in self.optimiser.param_groups:
                 group["lr"] = schedule.learning_rate * group["boost"] * rate_factor(schedule, done)
-            shifts = self.shifts[[examples.items[index][0] for index in batches[step]]]
-            total += self._step(*(t.to(device) for t in (inputs, labels, shifts))) * len(labels)
+            owners = torch.tensor([examples.items[index][0] for index in batches[step]])
+            total += self._step(inputs.to(device), labels.to(device), owners) * len(labels)
             if schedule.average_weights:
                 self._average(len(self.history) * len(batches) + step)
             progress(step / len(batches))
@@ -140,17 +130,18 @@ class Fit:
             raise DensaError("training diverged; lower schedule.learning_rate")
         return Epoch(steps=len(batches), training_loss=total / len(order))
 
-    def _step(self, inputs: torch.Tensor, labels: torch.Tensor, shifts: torch.Tensor) -> float:
+    def _step(self, inputs: torch.Tensor, labels: torch.Tensor, owners: torch.Tensor) -> float:
+        """`owners` are the inputs' places among the training cases."""
         images = inputs.shape[0] * inputs.shape[1]
         at_once = MAX_IMAGES_AT_ONCE * 2 // self.machine.precision.itemsize
         parts = 1 if inputs.is_cuda else math.ceil(images / at_once)
         total = 0.0
-        for part, truth, shift in zip(
-            *(t.chunk(parts) for t in (inputs, labels, shifts)), strict=True
+        for part, truth, cases in zip(
+            *(t.chunk(parts) for t in (inputs, labels, owners)), strict=True
         ):
             with self.machine.autocast():
                 logits = self.network(part)
-            loss = self.criterion(logits + shift, truth).sum() / len(labels)
+            loss = self._losses(logits, truth, cases).sum() / len(labels)
             self.scaler.scale(loss).backward()
             total += loss.item()
         if self.recipe.schedule.optimiser == "adamw":
@@ -160,6 +151,15 @@ class Fit:
         self.scaler.update()
         self.optimiser.zero_grad()
         return total
+
+    def _losses(
+        self, logits: torch.Tensor, labels: torch.Tensor, owners: torch.Tensor
+    ) -> torch.Tensor:
+        losses = self.criterion(logits + self.shifts[owners].to(logits.device), labels)
+        if self.scores is not None:
+            distance = expected_rank(logits) - self.scores[owners].to(logits.device)
+            losses = losses + self.recipe.teacher.weight * distance.square()
+        return losses
 
     def _average(self, step: int) -> None:
         """A moving average over about the last fifth of the steps so far."""
@@ -232,14 +232,14 @@ class Fit:
 
 
 def _optimiser(network: DensityNetwork, schedule: Schedule) -> torch.optim.Optimizer:
+    backbone = [p for p in network.branches.parameters() if p.requires_grad]
     if schedule.optimiser == "sgd":
         return torch.optim.SGD(
-            [{"params": network.parameters(), "boost": 1}],
+            [{"params": [*backbone, *network.head.parameters()], "boost": 1}],
             schedule.learning_rate,
             schedule.momentum,
             weight_decay=schedule.weight_decay,
         )
-    backbone = list(network.branches.parameters())
     groups = [
         {"params": [p for p in backbone if p.ndim > 1], "boost": 1},
         {"params": [p for p in backbone if p.ndim <= 1], "boost": 1, "weight_decay": 0},

@@ -35,6 +35,11 @@ def make_criterion(loss: Loss, training_labels: Tensor) -> Criterion:
     return criterion
 
 
+def expected_rank(logits: Tensor) -> Tensor:
+    """From 0 for a to 3 for d."""
+    return logits.softmax(1) @ torch.arange(len(CATEGORIES)).to(logits)
+
+
 def source_shifts(cases: Sequence[Case]) -> dict[str, Tensor]:
     """What each source's own mix of categories adds to the logits.
 

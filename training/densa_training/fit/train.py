@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.torch import save
 
 from densa.errors import DensaError
 from densa.model_card import ModelCard, Training
@@ -17,23 +16,37 @@ from densa.terminal import progress_bar
 from densa_training.data.cases import Corpus
 from densa_training.data.folds import Fold, make_folds, patient_groups
 from densa_training.data.provenance import patient_digests
-from densa_training.evaluation.metrics import Prediction
+from densa_training.evaluation.metrics import predictions_of
 from densa_training.evaluation.report import write_results
-from densa_training.fit.cross_validation import Run
-from densa_training.fit.loop import Machine, best_epoch
-from densa_training.fit.model_folder import headline, write_model
-from densa_training.fit.recipe import Recipe
-from densa_worker.inference.network import DensityNetwork
+from densa_training.fit.backbones import has_weights
+from densa_training.fit.cross_validation import Run, announce_stage
+from densa_training.fit.loop import best_epoch
+from densa_training.fit.machine import Machine
+from densa_training.fit.model_folder import half_precision, headline, write_model
+from densa_training.fit.recipe import Recipe, Teaching
+from densa_training.fit.teacher import Teacher
 
 
 def train(
-    recipe: Recipe, corpus: Corpus, out: Path, name: str, folds: int, seed: int, machine: Machine
+    recipe: Recipe,
+    corpus: Corpus,
+    out: Path,
+    name: str,
+    folds: int,
+    seed: int,
+    machine: Machine,
+    cache: Path | None,
 ) -> dict[str, Any]:
     """Returns the metrics. With no `folds`, they come from the validation split."""
     cases, schedule = corpus.cases, recipe.schedule
     splits = make_folds(cases, patient_groups(cases), folds, schedule.validation_share, seed)
+    recipe, cautions = _within_reach(recipe, machine)
+    teacher = None
+    if recipe.teacher.backbone:
+        announce_stage(out, "Running the teacher")
+        teacher = Teacher(recipe, cases, machine, cache)
     with progress_bar() as bar:
-        run = Run(recipe, cases, machine, seed, out, folds + 1, bar)
+        run = Run(recipe, cases, machine, seed, out, folds + 1, bar, teacher)
         _claim(run)
         if folds:
             results, predictions = run.cross_validate(splits)
@@ -42,14 +55,16 @@ def train(
             whole = Fold(everything, everything[:0], everything[:0])
             network, final = run.fit(folds + 1, "Final model", whole, epochs)
             method = f"{folds}-fold cross-validation, stratified and grouped by patient."
-            cautions = []
         else:
             network, final = run.fit(1, "Final model", splits[0])
             results = [final]
-            rows = run.calibration(splits, results).probabilities(np.array(final.validation_logits))
-            predictions = [*map(Prediction, run.pick(splits[0].validation), rows.tolist())]
+            predictions = predictions_of(
+                run.pick(splits[0].validation),
+                np.array(final.validation_logits),
+                run.calibration(splits, results, final),
+            )
             method = "One validation split, grouped by patient."
-            cautions = ["These cases also steered stopping and calibration: the figures flatter."]
+            cautions += ["These cases also steered stopping and calibration: the figures flatter."]
     metrics = write_results(
         out,
         name,
@@ -60,12 +75,12 @@ def train(
         histories=[result.history for result in results],
         settings={"recipe": recipe.model_dump(mode="json"), "folds": folds, "seed": seed},
     )
-    weights, salt = _half_precision(network), secrets.token_hex(8)
+    weights, salt = half_precision(network), secrets.token_hex(8)
     card = ModelCard(
         name=name,
         architecture=recipe.network,
         preprocessing=recipe.preprocessing,
-        calibration=run.calibration(splits, results),
+        calibration=run.calibration(splits, results, final),
         weights_sha256=hashlib.sha256(weights).hexdigest(),
         training=Training(
             recipe=recipe.model_dump(mode="json"),
@@ -82,6 +97,16 @@ def train(
     return metrics
 
 
+def _within_reach(recipe: Recipe, machine: Machine) -> tuple[Recipe, list[str]]:
+    """The recipe without its teacher, and a caution, if the folder of weights lacks it."""
+    name, folder = recipe.teacher.backbone, machine.backbone_dir
+    if not name or not folder or has_weights(name, folder):
+        return recipe, []
+    caution = f"The teacher was left out: the folder of backbones has no {name}.safetensors."
+    print(f"Caution: {caution}", flush=True)
+    return recipe.model_copy(update={"teacher": Teaching()}), [caution]
+
+
 def _claim(run: Run) -> None:
     """Checkpoints may only be resumed by the run that wrote them."""
     cases = [(c.patient, c.label, [crop.name for crop in c.crops]) for c in run.cases]
@@ -94,13 +119,3 @@ def _claim(run: Run) -> None:
             f"{run.out} holds an unfinished run with other data or settings. Repeat its command "
             "to resume it, or choose another --out"
         )
-
-
-def _half_precision(network: DensityNetwork) -> bytes:
-    """Kernels are halved. Statistics and biases are small, and can overflow half precision."""
-    return save(
-        {
-            name: (tensor.half() if tensor.ndim > 1 else tensor).contiguous().cpu()
-            for name, tensor in network.state_dict().items()
-        }
-    )
