@@ -1,0 +1,1 @@
+"""Training the network that tells a gradable mammogram from other pictures."""
