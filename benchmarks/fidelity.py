@@ -18,7 +18,7 @@ from densa_node.demo.synthetic import mammogram
 from densa_worker.imaging.pictures import Picture, read_dicom
 from densa_worker.inference.model import Model
 from harness import recoded, scratch
-from robustness import breasts_of, print_agreement, rank
+from robustness import exams_of, print_agreement, ranks
 
 ROWS = 3328
 JPEG2000_EVERY = 4  # encoding it is slow
@@ -26,9 +26,9 @@ JPEG2000_EVERY = 4  # encoding it is slow
 if __name__ == "__main__":
     fast, exact = Model(find_model(None)), Model(find_model(None), "cpu", torch.float32)
     noise = np.random.default_rng(0).normal(0, 20, (ROWS, 2 * ROWS)).astype(np.float32)
-    ranks: dict[str, list[tuple[int | None, int | None]]] = defaultdict(list)
+    compared: dict[str, list[tuple[int | None, int | None]]] = defaultdict(list)
     with scratch() as folder:
-        for number, views in enumerate(breasts_of([Path(path) for path in sys.argv[1:]])):
+        for number, views in enumerate(exams_of([Path(path) for path in sys.argv[1:]])):
             ways: dict[str, dict[Slot, Picture]] = defaultdict(dict)
             for slot, picture in views.items():
                 columns = ROWS * picture.shape[1] // picture.shape[0]
@@ -42,8 +42,8 @@ if __name__ == "__main__":
                     image = image if codec == "raw" else recoded(image, codec)
                     image.save_as(folder / "image", enforce_file_format=True)
                     ways[codec][slot] = read_dicom(folder / "image")
-            reference = rank(exact, ways.pop("full"))
+            reference = ranks(exact, ways.pop("full"))
             for codec, pictures in ways.items():
-                ranks[codec].append((reference, rank(fast, pictures)))
-    for codec, pairs in ranks.items():
+                compared[codec] += zip(reference, ranks(fast, pictures), strict=True)
+    for codec, pairs in compared.items():
         print_agreement(codec, [one for one, _ in pairs], [other for _, other in pairs])

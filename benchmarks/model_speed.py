@@ -1,6 +1,7 @@
 """Training and inference speed, on a GPU if there is one."""
 
 import resource
+import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,13 +12,18 @@ import torch
 from safetensors.torch import save_file
 from timm import create_model
 
+from densa.bundled import bundled_models
 from densa.grading.terms import SLOTS, Category
-from densa.model_card import find_model
+from densa.model_card import PREPROCESSING_VERSION, find_model
+from densa_node.demo.synthetic import draw_breast
 from densa_training.data.cache import cached_crops
 from densa_training.data.cases import Case
 from densa_training.data.datasets.samples import Sample
-from densa_training.fit.loop import Fit, Machine
+from densa_training.fit.loop import Fit
+from densa_training.fit.machine import Machine
 from densa_training.fit.recipe import load_recipe
+from densa_worker.imaging.breast import find_breast
+from densa_worker.imaging.subject import check_subject
 from densa_worker.inference.model import Model
 from densa_worker.runtime.pool import CPU_BATCH, GPU_BATCH
 from harness import drawn_exam, scratch, write_study
@@ -44,7 +50,7 @@ def training() -> Iterator[str]:
             ]
             yield f"cache, {state} | {len(crops) / (time.perf_counter() - start):.0f} full-size images/s"
         cases = [
-            Case("", "", "", "L", Category.B, SLOTS[:2], (crops[n], crops[n + 1]))
+            Case("", "", "", "L", SLOTS[:2], (crops[n], crops[n + 1]), Category.B)
             for n in range(0, 64, 2)
         ]
         backbone = recipe.network.backbone
@@ -72,3 +78,27 @@ def inference() -> Iterator[str]:
         work = partial(model.embed, list(crops), SLOTS[:1] * count)
         rate = count / 2 / min(_seconds(work) for _ in range(10))
         yield f"{model.device}, {model.precision} | {rate:.0f} breasts/s"
+
+
+def _cpu_milliseconds(work: Callable[[], object]) -> float:
+    times = []
+    for _ in range(60):
+        start = time.process_time()
+        work()
+        times.append(time.process_time() - start)
+    return 1000 * statistics.median(times)
+
+
+def image_cost() -> Iterator[str]:
+    """CPU time for one image on one core: each bundled network, and the subject check."""
+    torch.set_num_threads(1)
+    for name, folder in bundled_models().items():
+        model = Model(folder, "cpu")
+        size = model.card.preprocessing.height, model.card.preprocessing.width
+        for count in (CPU_BATCH, 1):
+            crops = np.random.default_rng(0).integers(1, 255, (count, *size), np.uint8)
+            cost = _cpu_milliseconds(partial(model.embed, list(crops), SLOTS[:1] * count)) / count
+            yield f"{name}, {model.precision}, {count} at once | {cost:.1f} ms"
+    picture = draw_breast(*SLOTS[0], 0.5, 0).astype(np.float32) / 4095
+    breast = find_breast(picture, PREPROCESSING_VERSION)
+    yield f"subject check | {_cpu_milliseconds(partial(check_subject, breast)):.1f} ms"

@@ -19,14 +19,29 @@ def _edges(picture: Picture) -> Picture:
     return np.clip(2 * picture - blurred, 0, 1).astype(np.float32)
 
 
+def _faces_right(picture: Picture) -> bool:
+    half = picture.shape[1] // 2
+    return bool(picture[:, :half].sum() > picture[:, half:].sum())
+
+
 def _label(picture: Picture) -> Picture:
     """In the upper corner away from the chest wall."""
     rows, columns = picture.shape
-    faces_right = picture[:, : columns // 2].sum() > picture[:, columns // 2 :].sum()
     ink = np.zeros(picture.shape, np.uint8)
-    place = int((0.7 if faces_right else 0.05) * columns), rows // 10
+    place = int((0.7 if _faces_right(picture) else 0.05) * columns), rows // 10
     cv2.putText(ink, "R MLO", place, cv2.FONT_HERSHEY_SIMPLEX, columns / 420, (255,), rows // 200)
     return np.maximum(picture, ink.astype(np.float32) / 255)
+
+
+def _rings(picture: Picture) -> Picture:
+    """Two ring markers on the skin, each a fifteenth of the breast's height across."""
+    tissue = picture > picture.mean()
+    row, column = (int(np.median(places)) for places in np.nonzero(tissue))
+    height = int((tissue.mean(axis=1) > 0.05).sum())
+    marked = picture.copy()
+    for centre in ((column, row), (column + height // 30, row + height // 8)):
+        cv2.circle(marked, centre, height // 30, (float(picture.max()),), 2)
+    return marked
 
 
 PERTURBATIONS: dict[str, Callable[[Picture], Picture]] = {
@@ -38,4 +53,5 @@ PERTURBATIONS: dict[str, Callable[[Picture], Picture]] = {
     "mirrored": lambda picture: np.ascontiguousarray(picture[:, ::-1]),
     "padded": lambda picture: np.pad(picture, ((60, 140), (90, 30))),
     "burnt-in label": _label,
+    "ring skin markers": _rings,
 }

@@ -20,31 +20,32 @@ from densa_training.data.datasets.samples import Sample
 from densa_training.data.loading import load_picture
 from densa_worker.imaging.pictures import Picture
 from densa_worker.imaging.preprocessing import crop_breast
+from densa_worker.inference.grade import grade_breasts
 from densa_worker.inference.model import Model
 from perturbations import PERTURBATIONS
 
 
-def breasts_of(data: Sequence[Path]) -> list[dict[Slot, Picture]]:
-    breasts: dict[object, dict[Slot, Sample]] = defaultdict(dict)
+def exams_of(data: Sequence[Path]) -> list[dict[Slot, Picture]]:
+    exams: dict[object, dict[Slot, Sample]] = defaultdict(dict)
     for sample in read_datasets(data, cbis.Split.TEST):
         if isinstance(sample, Sample):
-            breasts[sample.patient, sample.exam, sample.slot[0]][sample.slot] = sample
+            exams[sample.patient, sample.exam][sample.slot] = sample
     return [
         {slot: load_picture(s.path, s.film) for slot, s in views.items()}
-        for views in breasts.values()
+        for views in exams.values()
     ]
 
 
-def rank(model: Model, views: dict[Slot, Picture]) -> int | None:
-    """As the node grades a breast: from the views that it does not refuse."""
+def ranks(model: Model, exam: dict[Slot, Picture]) -> list[int | None]:
+    """Each breast's category as the node grades it: from the views that it does not refuse."""
     crops = {}
-    for slot, picture in views.items():
+    for slot, picture in exam.items():
         with suppress(UnusableImage):
             crops[slot] = crop_breast(picture, slot[1], model.card.preprocessing)
-    if not crops:
-        return None
-    logits = model.logits(model.embed([*crops.values()], [*crops])).mean(0)
-    return int(model.card.calibration.probabilities(logits).argmax())
+    features = dict(zip(crops, model.embed([*crops.values()], [*crops]), strict=True))
+    breasts, _ = grade_breasts(features, model)
+    sides = sorted({side for side, _ in exam})
+    return [breasts[side].category.rank if side in breasts else None for side in sides]
 
 
 def print_agreement(title: str, before: Sequence[int | None], after: Sequence[int | None]) -> None:
@@ -66,12 +67,12 @@ if __name__ == "__main__":
     parser.add_argument("data", nargs="+", type=Path)
     parser.add_argument("--model")
     options = parser.parse_args()
-    model, breasts = Model(find_model(options.model)), breasts_of(options.data)
-    plain = [rank(model, views) for views in breasts]
+    model, exams = Model(find_model(options.model)), exams_of(options.data)
+    plain = [rank for exam in exams for rank in ranks(model, exam)]
     for title, change in PERTURBATIONS.items():
-        changed = [rank(model, {slot: change(p) for slot, p in views.items()}) for views in breasts]
-        print_agreement(title, plain, changed)
-    exact = Model(model.folder, "cpu", torch.float32)
-    print_agreement(
-        f"float32 for {model.precision}", plain, [rank(exact, views) for views in breasts]
-    )
+        changed = ({slot: change(picture) for slot, picture in exam.items()} for exam in exams)
+        print_agreement(title, plain, [rank for exam in changed for rank in ranks(model, exam)])
+    if model.precision != torch.float32:
+        exact = Model(model.folder, "cpu", torch.float32)
+        after = [rank for exam in exams for rank in ranks(exact, exam)]
+        print_agreement(f"float32 for {model.precision}", plain, after)
