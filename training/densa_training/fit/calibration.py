@@ -14,7 +14,7 @@ from densa_training.data.studies import group_by_study
 from densa_worker.inference.grade import Logits
 
 Array = NDArray[np.float64]
-BORDERLINE_SHARE = 0.25
+BORDERLINE_SHARE = 0.28
 # Prior standard deviations of: the log of the scale, a shift of all three boundaries together,
 # and each boundary's own. With few cases, or none of a class, the start is mostly kept.
 _LIKELIHOOD_PRIOR = np.array([0.5, 1.0, 0.5, 0.5, 0.5])
@@ -91,9 +91,9 @@ def fit_likelihood(
 
 
 def fit_borderline(logits: Logits, studies: Sequence[Hashable], start: Calibration) -> Calibration:
-    """Mark the quarter of the studies that lie closest to a boundary.
+    """Mark the `BORDERLINE_SHARE` of the studies that lie closest to a boundary.
 
-    The gap never widens beyond the default: a clear result is not marked to fill the quarter.
+    The gap never widens beyond the default: a clear result is not marked to fill the share.
     """
     rows = start.probabilities(deciding_logits(logits, studies, start)).tolist()
     gap = np.quantile([runner_up(row)[1] for row in rows], BORDERLINE_SHARE)

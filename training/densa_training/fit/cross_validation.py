@@ -89,39 +89,60 @@ class Run:
         return with_other_breast(fit.logits(cases), studies, self.recipe.network.borrowing)
 
     def _offsets(self, fit: Fit, training: Sequence[Case]) -> list[float]:
-        schedule, calibration = self.recipe.schedule, Calibration()
-        if schedule.calibrate == "mix":
-            cases = [c for c in training if c.source not in schedule.older_sources] or training
+        calibration = Calibration()
+        if self.recipe.schedule.calibrate == "mix":
+            cases = [training[index] for index in self._current(training)]
             calibration = fit_to_labels(self._judged(fit, cases), cases, calibration)
         return list(calibration.offsets)
 
+    def _current(self, cases: Sequence[Case]) -> list[int]:
+        """The places of the cases labelled under the current edition; all if there is none."""
+        older = self.recipe.schedule.older_sources
+        current = [index for index, case in enumerate(cases) if case.source not in older]
+        return current or list(range(len(cases)))
+
     def cross_validate(self, folds: Sequence[Fold]) -> tuple[list[FoldResult], list[Prediction]]:
-        results, predictions = [], []
-        for number, fold in enumerate(folds, 1):
-            finished = self.checkpoints / f"{number}.json"
-            if not finished.exists():
-                _, result = self.fit(number, f"Fold {number} of {len(folds)}", fold)
-                write_atomically(finished, result.model_dump_json().encode())
-                finished.with_suffix(".safetensors").unlink()
-            result = FoldResult.model_validate_json(finished.read_bytes())
-            calibration = self.calibration([fold], [result], result)
+        results = [self._result(number, folds) for number in range(1, len(folds) + 1)]
+        predictions = []
+        for index, (fold, result) in enumerate(zip(folds, results, strict=True)):
+            # No label of a fold's held-out patients enters its calibration.
+            used = [index]
+            if self.recipe.schedule.calibrate == "mix":
+                used = [other for other in range(len(folds)) if other != index]
+            calibration = self.calibration(
+                [folds[k] for k in used], [results[k] for k in used], result
+            )
             logits = np.array(result.held_out_logits)
-            predictions += predictions_of(self.pick(fold.held_out), logits, calibration, number)
-            results.append(result)
+            predictions += predictions_of(self.pick(fold.held_out), logits, calibration, index + 1)
         return results, predictions
+
+    def _result(self, number: int, folds: Sequence[Fold]) -> FoldResult:
+        finished = self.checkpoints / f"{number}.json"
+        if not finished.exists():
+            _, result = self.fit(number, f"Fold {number} of {len(folds)}", folds[number - 1])
+            write_atomically(finished, result.model_dump_json().encode())
+            finished.with_suffix(".safetensors").unlink()
+        return FoldResult.model_validate_json(finished.read_bytes())
 
     def calibration(
         self, folds: Sequence[Fold], results: Sequence[FoldResult], own: FoldResult
     ) -> Calibration:
-        """For the network that gave `own`, from these folds' inner validation splits alone."""
-        logits = np.concatenate([np.add(r.validation_logits, r.offsets) for r in results])
-        cases = [case for fold in folds for case in self.pick(fold.validation)]
-        studies = [(k, c.study) for k, fold in enumerate(folds) for c in self.pick(fold.validation)]
-        boundaries = self.recipe.schedule.calibrate == "boundaries"
-        likeliest = fit_likelihood(logits, cases, Calibration(), boundaries)
-        fitted = fit_borderline(logits, studies, likeliest)
-        offsets = np.array(fitted.offsets) + fitted.scale * np.array(own.offsets)
-        return fitted.model_copy(update={"offsets": tuple(offsets.tolist())})
+        """For the network that gave `own`, from cases that these folds did not train on."""
+        kind, offsets = self.recipe.schedule.calibrate, np.array(own.offsets)
+        if kind == "mix" and len(folds[0].held_out):
+            logits = np.concatenate([result.held_out_logits for result in results])
+            cases = [case for fold in folds for case in self.pick(fold.held_out)]
+            current = self._current(cases)
+            unseen = fit_to_labels(logits[current], [cases[k] for k in current], Calibration())
+            # A network spreads its training studies wider than new ones, and the folds' networks
+            # differ a little from this one. Halfway between the two errs least.
+            offsets = (offsets + unseen.offsets) / 2
+        else:
+            logits = np.concatenate([result.validation_logits for result in results])
+            cases = [case for fold in folds for case in self.pick(fold.validation)]
+        start = Calibration(offsets=offsets.tolist())
+        likeliest = fit_likelihood(logits, cases, start, boundaries=kind == "boundaries")
+        return fit_borderline(logits, [case.study for case in cases], likeliest)
 
     def _announce(self, stage: str, history: Sequence[Epoch], done: float) -> None:
         task, most = self.bar.tasks[self._task], self.recipe.schedule.epochs

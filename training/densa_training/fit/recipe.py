@@ -57,7 +57,7 @@ class Schedule(Frozen):
     """How many of a ConvNeXt's first stages keep their pretrained weights."""
     calibrate: Literal["confidence", "boundaries", "mix"] = "boundaries"
     """The validation split fits the confidence alone, or the boundaries too. With `mix`, the
-    boundaries are set so that the training studies get their labels' mix of categories."""
+    boundaries are set so that studies get the mix of categories that their labels have."""
     older_sources: tuple[str, ...] = ()
     """Sources labelled under an earlier edition of BI-RADS. `mix` uses them only if it must."""
     validation_share: float = Field(0.125, gt=0, le=0.5)
