@@ -15,7 +15,7 @@ from densa.errors import DensaError
 from densa.files import new_checksum
 from densa.grading.failure import Cause
 from densa.grading.terms import SLOTS
-from densa.model_card import WEIGHTS_FILE, find_model, model_ref, read_card
+from densa.model_card import DEFAULT, WEIGHTS_FILE, find_model, model_ref, read_card
 from densa.protocol.work import ExamineJob, ImageJob
 from densa_worker.inference.devices import find_device
 from densa_worker.inference.examine import examine
@@ -90,7 +90,7 @@ def test_assess_carries_on_past_bad_files(tmp_path):
     results = {line["patient_id"]: line for line in map(json.loads, done.stdout.splitlines())}
     assert "notes.txt: not a DICOM file" in done.stderr
     assert (results["B"]["category"], results["B"]["reason"]) == (None, "spot compression view")
-    assert results["A"]["model"] == "default-1" and results["A"]["reason"] is None
+    assert results["A"]["model"] == DEFAULT and results["A"]["reason"] is None
     assert [one["used"] for one in results["A"]["images"]] == [True] * 4
     left = results["A"]["breasts"]["L"]
     assert left["views"] == ["CC", "MLO"] and sum(left["probabilities"]) == pytest.approx(
