@@ -55,7 +55,7 @@ def test_a_spot_paddle_is_refused(breast):
 
 
 def test_the_node_blames_the_image_for_an_implant(model, tmp_path):
-    implanted = cv2.ellipse(pixels().copy(), (0, 192), (130, 100), 0, 0, 360, 4000, -1)
+    implanted = cv2.ellipse(pixels().copy(), (0, 192), (100, 85), 0, 0, 360, 4000, -1)
     (path,) = save([mammogram(implanted, *SLOTS[2])], tmp_path)
     (found,) = examine([ImageJob(path=path, slot=SLOTS[2])], model)
     assert (found.failure.cause, found.vector) == (Cause.IMAGE, b"")
