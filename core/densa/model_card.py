@@ -37,6 +37,8 @@ class Enhancement(StrEnum):
     EQUALISE = "equalise"
     MAGMA = "magma"
     STANDARDISE = "standardise"
+    STANDARDISE_SHARPNESS = "standardise-sharpness"
+    """As `standardise`, after the crop has been given a usual sharpness."""
 
 
 class Preprocessing(Frozen):

@@ -88,6 +88,21 @@ def test_each_enhancement_gives_its_own_input():
     assert len({one.tobytes() for one in inputs}) == len(inputs)
 
 
+@pytest.mark.parametrize("amount", [-0.5, 1])  # blurred, and sharpened
+def test_the_usual_sharpness_undoes_most_of_a_vendors(amount):
+    picture = cv2.resize(load_picture(real_data("nyu-exam") / "L-CC.png"), (750, 1024))
+    other = picture + amount * (picture - cv2.GaussianBlur(picture, (0, 0), 3)) * (picture > 0)
+    settings = SETTINGS.model_copy(update={"window": "tissue"})
+    plain, changed = (crop(np.clip(one, 0, 1), settings=settings) for one in (picture, other))
+
+    def difference(kind):
+        return np.median(
+            np.abs(network_input(plain, kind) - network_input(changed, kind))[plain > 0]
+        )
+
+    assert difference(Enhancement.STANDARDISE_SHARPNESS) < 0.7 * difference(Enhancement.STANDARDISE)
+
+
 def text():
     page = np.zeros(SHAPE, np.uint8)
     for line in range(12):

@@ -1,5 +1,7 @@
 """The one preprocessing, for training and for serving: from a picture to the network's input."""
 
+from itertools import pairwise
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +21,10 @@ CROP_VERSION = 1
 """Raise it when a change alters crops, so that training caches are not reused."""
 
 _DARKEST_TISSUE = 0.15
+_DETAIL_SIGMAS = (0.8, 1.6, 3.2)
+"""In pixels. The differences between these blurs are three bands of detail, finest first."""
+_USUAL_DETAIL = np.array([0.74, 0.68, 1], np.float32)
+"""The bands' relative strengths in a typical mammogram."""
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
 
@@ -66,6 +72,8 @@ def network_input(crop: Crop, enhancement: Enhancement) -> NDArray[np.float32]:
     match enhancement:
         case Enhancement.STANDARDISE:
             return _standardised(crop)
+        case Enhancement.STANDARDISE_SHARPNESS:
+            return _standardised(_with_usual_sharpness(crop))
         case Enhancement.CLAHE:
             grey = cv2.createCLAHE(clipLimit=4, tileGridSize=(8, 8)).apply(crop) * inside
         case Enhancement.EQUALISE:
@@ -85,6 +93,19 @@ def blur_within(picture: Picture, inside: Picture, sigma: float) -> Picture:
     both = resized(np.dstack([picture * inside, inside]), rows // step, columns // step)
     both = np.asarray(cv2.GaussianBlur(both, (0, 0), sigma / step))
     return resized(both[..., 0] / np.maximum(both[..., 1], np.float32(1e-4)), rows, columns)
+
+
+def _with_usual_sharpness(crop: Crop) -> Crop:
+    """Undo a vendor's edge enhancement or blur, by giving fine detail its usual strength."""
+    mask = (crop > 0).astype(np.uint8)
+    picture, inside = crop.astype(np.float32), mask.astype(np.float32)
+    core = cv2.erode(mask, np.ones((5, 5), np.uint8))
+    blurred = [picture, *(blur_within(picture, inside, sigma) for sigma in _DETAIL_SIGMAS)]
+    bands = [sharper - softer for sharper, softer in pairwise(blurred)]
+    strengths = np.array([cv2.mean(np.abs(band), core)[0] + 1e-3 for band in bands], np.float32)
+    gains = np.clip(_USUAL_DETAIL * strengths[-1] / strengths, 0.25, 3)
+    detail = sum(gain * band for gain, band in zip(gains, bands, strict=True))
+    return tissue_window(blurred[-1] + detail, mask)
 
 
 def _standardised(crop: Crop) -> NDArray[np.float32]:
