@@ -63,7 +63,7 @@ def draw(parent: Path, seed: int, chance: random.Random) -> Exam:
     """The right breast is the fattier, so that a lost left side shows."""
     exam = Exam(parent / uid.generate_uid(None), chance.choice(list(Sequel)), chance.random() < 0.7)
     exam.folder.mkdir(parents=True)
-    densities = {Side.RIGHT: chance.uniform(0, 0.5), Side.LEFT: chance.uniform(0.4, 1)}
+    densities = {Side.RIGHT: chance.uniform(0.15, 0.5), Side.LEFT: chance.uniform(0.4, 1)}
     for side, view in SLOTS:
         pixels = draw_breast(side, view, densities[side], seed, SHAPE)
         image = mammogram(pixels, side, view, StudyInstanceUID=exam.uid, PatientID=exam.uid)

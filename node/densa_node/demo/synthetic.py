@@ -35,9 +35,11 @@ def draw_breast(
     thickness = np.clip((1 - radius) * 9, 0, 1) ** 0.5
     spread = np.hypot((x / depth - 0.55) / 0.75, (y - middle) / 0.42) + 0.1 * clouds(60)
     mottle = 0.5 * clouds(22) + 0.4 * clouds(9) + 0.3 * clouds(4)
-    gland = 1 / (1 + np.exp(-2.2 * (mottle + 6 * (0.75 * density - spread))))
+    gland = 1 / (1 + np.exp(-2.2 * (mottle + 6 * (0.8 * density - 0.08 - spread))))
     strands = sum(np.exp(-np.abs(clouds(size)) * size / 2.5) for size in (18, 34, 55))
-    tissue = 0.3 + 0.035 * strands + 0.012 * mottle + gland * (0.36 + 0.05 * mottle)
+    # Strands show in a fatty breast, and the gland of a dense one is even.
+    fat = 0.3 + (0.035 + 0.06 * (1 - density) ** 2) * strands + 0.012 * mottle
+    tissue = fat + gland * (0.36 + 0.05 * (1 - 0.9 * density**2) * mottle)
     if view is View.MLO:
         muscle = np.clip((0.3 - x - 0.5 * y) * 40, 0, 1)
         tissue += muscle * (0.66 - 0.4 * x - tissue) * 0.85
