@@ -119,7 +119,7 @@ def test_the_borderline_mark_picks_out_the_least_sure_results():
     labelled = cases(drawn_from(Calibration().probabilities(LOGITS)))
     fitted = fit_borderline(LOGITS, range(len(LOGITS)), Calibration())
     result = summarise(predictions_of(labelled, LOGITS, fitted))
-    assert result["borderline_share"] == pytest.approx(0.28, abs=0.01)
+    assert result["borderline_share"] == pytest.approx(0.2, abs=0.01)
     assert result["accuracy_unmarked"] > result["accuracy_borderline"] + 0.12
     sure = Calibration(scale=50)
     assert fit_borderline(LOGITS, range(len(LOGITS)), sure) == sure

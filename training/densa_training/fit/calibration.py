@@ -14,7 +14,7 @@ from densa_training.data.studies import group_by_study
 from densa_worker.inference.grade import Logits
 
 Array = NDArray[np.float64]
-BORDERLINE_SHARE = 0.28
+BORDERLINE_SHARE = 0.2
 # Prior standard deviations of: the log of the scale, a shift of all three boundaries together,
 # and each boundary's own. With few cases, or none of a class, the start is mostly kept.
 _LIKELIHOOD_PRIOR = np.array([0.5, 1.0, 0.5, 0.5, 0.5])
