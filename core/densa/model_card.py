@@ -18,7 +18,7 @@ from densa.protocol.work import ModelRef
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "model.safetensors"
-DEFAULT = "default-1"
+DEFAULT = "default-2"
 PREPROCESSING_VERSION = 2
 """The newest."""
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,47}$"
