@@ -65,12 +65,28 @@ def associated(
         how = " with TLS; check both sides' certificates" if peer.tls else ""
         fault = "no association with" if connected else "cannot connect to"
         raise Unreachable(f"{fault} {host}:{port}{how}")
+    _keep_answers_from_reactor(association)
     try:
         yield association
     except BaseException:
         association.abort()
         raise
     association.release()
+
+
+def _keep_answers_from_reactor(association: Association) -> None:
+    """Leave every incoming message to the request that waits for it.
+
+    pynetdicom's reactor thread polls for the peer's requests, and is paused while ours are open.
+    When one of ours follows another at once, it can miss the pause and discard the answer. Densa
+    serves no requests through the reactor of its own associations, and only the reactor polls.
+    """
+    wait_for_message = association.dimse.get_msg
+
+    def get_msg(block: bool = False) -> Any:
+        return wait_for_message(True) if block else (None, None)
+
+    association.dimse.get_msg = get_msg  # type: ignore[method-assign]
 
 
 @contextmanager
