@@ -16,7 +16,7 @@ from densa.reports.header import item
 from densa_node.demo.run import summary_of
 from densa_node.demo.synthetic import draw_breast, mammogram
 
-FATTY, DENSE = 0.0, 1.0
+FATTY, DENSE = 0.08, 0.95
 SMALL = 384, 312
 TINY_BACKBONE = "test_resnet.r160_in1k"
 TINY = (f"network.backbone={TINY_BACKBONE}", "preprocessing.height=64", "preprocessing.width=48")
