@@ -112,7 +112,7 @@ def test_retraining_from_labels_to_rollback(page, start_node, tmp_path):
     press(page, "Start")
     expect(page.locator("#jobs .done, #jobs .failed")).to_have_text("done", timeout=180_000)
     page.get_by_role("link", name="Report").click()
-    says(page, "Before calibration")
+    says(page, "By study, before calibration")
     page.goto(f"{node.url}/models")
     says(page, "whom neither has seen")
     page.get_by_role("button", name="Promote", exact=True).click()
