@@ -5,8 +5,8 @@ import re
 from pydicom import uid
 from pydicom.dataset import Dataset
 
-from densa.dicom.file import numbers, text, texts
 from densa.dicom.positioning import IMPLANT_DISPLACED, NIPPLE_IN_PROFILE, read_modifiers
+from densa.dicom.values import numbers, text, texts
 from densa.errors import UnusableImage
 
 # Contact views reach about 1.1; magnification stands start at 1.5.

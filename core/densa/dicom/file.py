@@ -2,13 +2,10 @@
 
 import errno
 import logging
-import math
-import re
 import warnings
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import date
 from io import BufferedReader, BytesIO, FileIO
 from pathlib import Path
 from typing import BinaryIO
@@ -19,6 +16,7 @@ from pydicom.errors import InvalidDicomError
 from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.uid import UID, DeflatedExplicitVRLittleEndian
 
+from densa.dicom.values import text
 from densa.errors import DensaError, UnreadableFile, UnusableImage
 
 HEADER_END = 0x5400_0000  # past the functional groups, before waveforms and private bulk data
@@ -104,43 +102,3 @@ def _read_until(file: BinaryIO, end: int, max_inflated: int) -> tuple[Dataset, B
     dataset = read_dataset(stream, False, True, stop_when=stop)
     dataset.file_meta = FileMetaDataset(meta)
     return dataset, stream
-
-
-def texts(dataset: Dataset, keyword: str) -> list[str]:
-    """An attribute's values as stripped strings; none when it is absent or empty."""
-    if keyword not in dataset or dataset[keyword].is_empty:
-        return []
-    element = dataset[keyword]
-    values = element.value if element.VM > 1 else [element.value]
-    return [str(value).strip(" \0") for value in values]
-
-
-def text(dataset: Dataset, keyword: str) -> str:
-    return "\\".join(texts(dataset, keyword))
-
-
-def numbers(dataset: Dataset, keyword: str) -> list[float]:
-    """An attribute's values as numbers; none when they are not finite numbers."""
-    try:
-        values = [float(value) for value in texts(dataset, keyword)]
-    except (ValueError, OverflowError):
-        return []
-    return values if all(map(math.isfinite, values)) else []
-
-
-def functional_group(dataset: Dataset, keyword: str) -> Dataset:
-    """The first frame's item of a functional group; empty for a classic single-frame image."""
-    for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
-        for frame in (dataset.get(groups) or [])[:1]:
-            if items := frame.get(keyword):
-                item: Dataset = items[0]
-                return item
-    return Dataset()
-
-
-def read_date(dataset: Dataset, keyword: str) -> date | None:
-    """None for an absent or impossible date. Old devices write 1965.01.01."""
-    try:
-        return date.fromisoformat(re.sub(r"[.-]", "", text(dataset, keyword)))
-    except ValueError:
-        return None

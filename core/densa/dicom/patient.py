@@ -7,7 +7,7 @@ from itertools import combinations, product
 
 from pydicom.dataset import Dataset
 
-from densa.dicom.file import read_date, text
+from densa.dicom.values import items, read_date, text
 from densa.frozen import Stored
 
 _MIDDLE_NAME = 2  # PS3.5 6.2.1.1: family, given, middle, prefix, suffix
@@ -46,7 +46,7 @@ def all_agree(patients: Iterable[Patient]) -> bool:
 
 
 def read_patient(dataset: Dataset) -> Patient:
-    qualifiers = dataset.get("IssuerOfPatientIDQualifiersSequence") or [Dataset()]
+    qualifiers = items(dataset, "IssuerOfPatientIDQualifiersSequence") or [Dataset()]
     groups = (group.strip("^ ").upper() for group in text(dataset, "PatientName").split("="))
     name, *others = [group for group in groups if group] or [""]
     return Patient(

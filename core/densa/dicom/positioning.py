@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from pydicom.dataset import Dataset
 
-from densa.dicom.file import functional_group, text
+from densa.dicom.values import functional_group, text
 from densa.errors import UnusableImage
 from densa.grading.terms import Side, View
 

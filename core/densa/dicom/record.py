@@ -11,7 +11,7 @@ from typing import Self
 from pydicom.dataset import Dataset
 
 from densa.dicom.eligibility import check_picture, check_purpose, is_synthetic
-from densa.dicom.file import numbers, parsing, read_date, read_header, text
+from densa.dicom.file import parsing, read_header
 from densa.dicom.patient import Patient, read_patient
 from densa.dicom.positioning import (
     IMPLANT_DISPLACED,
@@ -21,6 +21,7 @@ from densa.dicom.positioning import (
     read_view,
 )
 from densa.dicom.rejection import rejected_uids
+from densa.dicom.values import numbers, read_date, text
 from densa.errors import UnusableImage
 from densa.frozen import Stored
 from densa.grading.terms import Side, Slot, View

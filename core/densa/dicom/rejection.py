@@ -3,7 +3,7 @@
 from pydicom.dataset import Dataset
 from pydicom.uid import KeyObjectSelectionDocumentStorage
 
-from densa.dicom.file import text
+from densa.dicom.values import items, text
 
 FOR_QUALITY = "113001"
 FOR_PATIENT_SAFETY = "113037"
@@ -19,16 +19,16 @@ def rejected_uids(dataset: Dataset) -> tuple[str, ...]:
     """The SOP Instance UIDs that this object rejects; none unless it is a rejection note."""
     if text(dataset, "SOPClassUID") != KeyObjectSelectionDocumentStorage:
         return ()
-    titles = dataset.get("ConceptNameCodeSequence") or []
+    titles = items(dataset, "ConceptNameCodeSequence")
     if not any(text(title, "CodeValue") in TITLES for title in titles):
         return ()
     # The standard lists each object in both places, and some senders fill only one.
-    holders = [*(dataset.get("ContentSequence") or [])]
-    for study in dataset.get("CurrentRequestedProcedureEvidenceSequence") or []:
-        holders += study.get("ReferencedSeriesSequence") or []
+    holders = items(dataset, "ContentSequence")
+    for study in items(dataset, "CurrentRequestedProcedureEvidenceSequence"):
+        holders += items(study, "ReferencedSeriesSequence")
     uids = {
         text(reference, "ReferencedSOPInstanceUID")
         for holder in holders
-        for reference in holder.get("ReferencedSOPSequence") or []
+        for reference in items(holder, "ReferencedSOPSequence")
     }
     return tuple(sorted(uids - {""}))

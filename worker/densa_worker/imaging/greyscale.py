@@ -7,8 +7,9 @@ polarity; padding to black.
 import numpy as np
 from numpy.typing import NDArray
 from pydicom.dataset import Dataset
+from pydicom.errors import BytesLengthException
 
-from densa.dicom.file import functional_group, numbers, text
+from densa.dicom.values import functional_group, items, number, numbers, text
 
 Levels = NDArray[np.float64]
 
@@ -23,8 +24,8 @@ def display_table(header: Dataset) -> NDArray[np.float32]:
     shown = _voi(header, _modality(header, stored))
     # MONOCHROME1 and INVERSE say the same thing, so together they are one inversion.
     if (
-        text(header, "PhotometricInterpretation") == "MONOCHROME1"
-        or text(header, "PresentationLUTShape") == "INVERSE"
+        text(header, "PhotometricInterpretation").upper() == "MONOCHROME1"
+        or text(header, "PresentationLUTShape").upper() == "INVERSE"
     ):
         shown = 1 - shown
     padding = numbers(header, "PixelPaddingValue")
@@ -41,21 +42,21 @@ def _as_stored(value: int, header: Dataset) -> int:
 
 
 def _modality(header: Dataset, stored: Levels) -> Levels:
-    for item in header.get("ModalityLUTSequence") or []:
+    for item in items(header, "ModalityLUTSequence"):
         if (mapped := _look_up(header, item, stored)) is not None:
             return mapped
     holder = functional_group(header, "PixelValueTransformationSequence") or header
-    slope = next(iter(numbers(holder, "RescaleSlope")), 1) or 1
-    return stored * slope + next(iter(numbers(holder, "RescaleIntercept")), 0)
+    slope = number(holder, "RescaleSlope", 1) or 1
+    return stored * slope + number(holder, "RescaleIntercept", 0)
 
 
 def _voi(header: Dataset, values: Levels) -> Levels:
     holder = functional_group(header, "FrameVOILUTSequence") or header
-    for item in holder.get("VOILUTSequence") or []:
+    for item in items(holder, "VOILUTSequence"):
         if (mapped := _look_up(header, item, values)) is not None:
             return _stretched(mapped)
     windows = zip(numbers(holder, "WindowCenter"), numbers(holder, "WindowWidth"), strict=False)
-    function = text(holder, "VOILUTFunction")
+    function = text(holder, "VOILUTFunction").upper()
     for centre, width in windows:  # PS3.3 C.11.2.1.2 and C.11.2.1.3
         if function == "SIGMOID" and width > 0:
             return 0.5 + 0.5 * np.tanh(2 * (values - centre) / width)
@@ -72,8 +73,12 @@ def _stretched(values: Levels) -> Levels:
 
 def _look_up(header: Dataset, item: Dataset, values: Levels) -> Levels | None:
     """None for a table that is missing, short or constant."""
-    descriptor, data = item.get("LUTDescriptor"), item.get("LUTData")
-    if not descriptor or not data:
+    try:
+        _, _, _ = descriptor = item.LUTDescriptor
+        data = item.LUTData
+    except (AttributeError, BytesLengthException, IndexError, TypeError, ValueError):
+        return None  # in implicit VR, pydicom needs a whole descriptor to read the data
+    if not data:
         return None
     count = descriptor[0] % 2**16 or 2**16
     if isinstance(data, bytes):

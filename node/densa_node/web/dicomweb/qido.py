@@ -13,7 +13,7 @@ from pydicom.dataset import Dataset
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from densa.dicom.file import texts
+from densa.dicom.values import texts
 from densa.reports.header import identity_of, item
 from densa_node.storage.rows import SHADOWS_REAL_STUDY, Study
 from densa_node.web.dicomweb.holdings import (

@@ -1,0 +1,68 @@
+"""Read an attribute's values, tolerating what real devices write."""
+
+import math
+import re
+from datetime import date
+
+from pydicom.dataset import Dataset
+from pydicom.errors import BytesLengthException
+from pydicom.sequence import Sequence
+
+Attribute = str | int
+"""A keyword or a tag."""
+
+
+def texts(dataset: Dataset, attribute: Attribute) -> list[str]:
+    """An attribute's values as stripped strings; none when it is absent, empty or no text."""
+    try:
+        element = dataset[attribute] if attribute in dataset else None
+    except BytesLengthException:
+        return []
+    if element is None or element.is_empty or element.VR == "SQ":
+        return []
+    values = element.value if element.VM > 1 else [element.value]
+    if isinstance(element.value, bytes):  # a private attribute, or one written with the wrong VR
+        values = element.value.decode("latin-1").split("\\")
+    return [str(value).strip(" \0") for value in values]
+
+
+def text(dataset: Dataset, attribute: Attribute) -> str:
+    return "\\".join(texts(dataset, attribute))
+
+
+def numbers(dataset: Dataset, keyword: str) -> list[float]:
+    """An attribute's values as numbers, with a decimal point or comma; none unless all are
+    finite numbers."""
+    try:
+        values = [float(value.replace(",", ".")) for value in texts(dataset, keyword)]
+    except (ValueError, OverflowError):
+        return []
+    return values if all(map(math.isfinite, values)) else []
+
+
+def number(dataset: Dataset, keyword: str, default: float) -> float:
+    """An attribute's first value as a number."""
+    return next(iter(numbers(dataset, keyword)), default)
+
+
+def items(dataset: Dataset, keyword: str) -> list[Dataset]:
+    """A sequence's items; none when it is absent or was not written as a sequence."""
+    value = dataset.get(keyword)
+    return list(value) if isinstance(value, Sequence) else []
+
+
+def functional_group(dataset: Dataset, keyword: str) -> Dataset:
+    """The first frame's item of a functional group; empty for a classic single-frame image."""
+    for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        for frame in items(dataset, groups)[:1]:
+            if found := items(frame, keyword):
+                return found[0]
+    return Dataset()
+
+
+def read_date(dataset: Dataset, keyword: str) -> date | None:
+    """None for an absent or impossible date. Old devices write 1965.01.01."""
+    try:
+        return date.fromisoformat(re.sub(r"[.-]", "", text(dataset, keyword)))
+    except ValueError:
+        return None
