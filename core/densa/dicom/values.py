@@ -14,11 +14,13 @@ Attribute = str | int
 
 def texts(dataset: Dataset, attribute: Attribute) -> list[str]:
     """An attribute's values as stripped strings; none when it is absent, empty or no text."""
+    if attribute not in dataset:
+        return []
     try:
-        element = dataset[attribute] if attribute in dataset else None
+        element = dataset[attribute]
     except BytesLengthException:
         return []
-    if element is None or element.is_empty or element.VR == "SQ":
+    if element.is_empty or element.VR == "SQ":
         return []
     values = element.value if element.VM > 1 else [element.value]
     if isinstance(element.value, bytes):  # a private attribute, or one written with the wrong VR

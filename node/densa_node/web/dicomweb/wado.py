@@ -23,7 +23,9 @@ from densa_node.web.services import Services, TheNode
 router = APIRouter()
 
 MAX_TRANSCODED = 256 * 2**20
-_NOT_FOR_THE_WEB = (ImplicitVRLittleEndian, ExplicitVRBigEndian)  # PS3.18 8.7.3.4
+# PS3.18 8.7.3.4 rules out the first two. The last is a data set without file meta information.
+_NOT_FOR_THE_WEB = (ImplicitVRLittleEndian, ExplicitVRBigEndian, "")
+_PREAMBLE = bytes(128) + b"DICM"
 _WORD_SIZES = {"OW": 2, "OF": 4, "OL": 4, "OD": 8, "OV": 8}
 _STUDY = "/studies/{study_uid}"
 _SERIES = _STUDY + "/series/{series_uid}"
@@ -96,6 +98,9 @@ def _body(node: Services, instances: Sequence[Instance], boundary: str) -> Itera
             kind = f"application/dicom; transfer-syntax={_served(stored)}"
             yield f"--{boundary}\r\nContent-Type: {kind}\r\n\r\n".encode()
             source = _explicit(file) if stored in _NOT_FOR_THE_WEB else file
+            if not source.read(len(_PREAMBLE)).endswith(b"DICM"):
+                yield _PREAMBLE
+            source.seek(0)
             while chunk := source.read(2**20):
                 yield chunk
         yield b"\r\n"
@@ -103,12 +108,14 @@ def _body(node: Services, instances: Sequence[Instance], boundary: str) -> Itera
 
 
 def _explicit(file: BinaryIO) -> BinaryIO:
-    dataset, converted = dcmread(file), BytesIO()
+    dataset, converted = dcmread(file, force=True), BytesIO()
     for element in dataset.iterall():
         size = _WORD_SIZES.get(element.VR)
-        if size and element.value and dataset.file_meta.TransferSyntaxUID == ExplicitVRBigEndian:
+        if size and element.value and not dataset.original_encoding[1]:
             element.value = np.frombuffer(element.value, f">u{size}").byteswap().tobytes()
     dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    dataset.file_meta.MediaStorageSOPClassUID = dataset.SOPClassUID
+    dataset.file_meta.MediaStorageSOPInstanceUID = dataset.SOPInstanceUID
     dcmwrite(converted, dataset, implicit_vr=False, little_endian=True, force_encoding=True)
     converted.seek(0)
     return converted
