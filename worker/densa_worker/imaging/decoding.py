@@ -18,6 +18,8 @@ from densa.errors import UnusableImage
 Stored = NDArray[Any]
 MAX_PIXELS = 100_000_000
 _END_MARKER = b"\xff\xd9"  # ends JPEG, JPEG-LS and JPEG 2000 streams alike
+_FRAME_MARKERS = {*range(0xC0, 0xD0), 0xF7} - {0xC4, 0xC8, 0xCC}  # SOF; F7 is JPEG-LS's
+_MAX_TILES = 4096  # OpenJPEG sets about 10 KB aside for each
 
 
 def decode(header: Dataset, stream: BinaryIO, halvings: int) -> Stored:
@@ -73,26 +75,43 @@ def _checked(shape: tuple[int, ...], header: Dataset) -> None:
         raise UnusableImage("pixel data does not have the size that the header gives")
 
 
+def _frame_shape(frame: bytes) -> tuple[int, ...]:
+    """The size that a JPEG or JPEG-LS stream claims (ISO 10918-1 B.2.2), read before a decoder
+    sets memory aside for it."""
+    position = frame.index(b"\xff\xd8") + 2
+    while True:
+        position = frame.index(b"\xff", position)
+        _, marker, length = struct.unpack_from(">BBH", frame, position)
+        if marker in _FRAME_MARKERS:
+            rows, columns, components = struct.unpack_from(">HHB", frame, position + 5)
+            return (rows, columns) if components == 1 else (rows, columns, components)
+        position += 1 if marker == 0xFF else 2 + length  # a marker may be padded with FF
+
+
 def _whole(codec: Callable[[bytes], Stored]) -> Callable[[bytes, Dataset, int], Stored]:
     def decode_whole(frame: bytes, header: Dataset, halvings: int) -> Stored:
-        pixels = codec(frame)
-        _checked(pixels.shape, header)
-        return pixels
+        _checked(_frame_shape(frame), header)
+        return codec(frame)
 
     return decode_whole
 
 
 def _rle(frame: bytes, header: Dataset, halvings: int) -> Stored:
-    dtype = np.dtype(f"<u{header.BitsAllocated // 8}")
-    pixels = np.frombuffer(imagecodecs.dicomrle_decode(frame, dtype), dtype)
-    return pixels[: header.Rows * header.Columns].reshape(header.Rows, header.Columns)
+    dtype, count = np.dtype(f"<u{header.BitsAllocated // 8}"), header.Rows * header.Columns
+    room = (count + header.Rows + 1) * dtype.itemsize  # some encoders pad each row
+    pixels = np.frombuffer(imagecodecs.dicomrle_decode(frame, dtype, out=room), dtype)
+    return pixels[:count].reshape(header.Rows, header.Columns)
 
 
 def _jpeg2000(frame: bytes, header: Dataset, halvings: int) -> Stored:
     """Wavelet streams hold their own reductions, so most of the stream is never decoded."""
     start = frame.index(b"\xff\x4f\xff\x51")  # SOC and SIZ, ISO 15444-1 A.5.1
-    right, bottom, left, top = struct.unpack_from(">4I", frame, start + 8)
+    right, bottom, left, top, *tile, _, _, components = struct.unpack_from(">8IH", frame, start + 8)
     _checked((bottom - top, right - left), header)
+    if components != 1:
+        raise UnusableImage("not an 8-bit or 16-bit greyscale image")
+    if header.Rows * header.Columns > _MAX_TILES * tile[0] * tile[1]:
+        raise UnusableImage(f"pixel data has more than {_MAX_TILES:,} tiles")
     depth = frame[start + 42]
     signed, bits = depth >> 7, (depth & 0x7F) + 1
     levels = frame[frame.index(b"\xff\x52", start + 45) + 9]  # COD, A.6.1
