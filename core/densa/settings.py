@@ -31,6 +31,7 @@ from pydantic_settings import (
     SettingsError,
 )
 
+from densa.dicom.image_rules import ImageRule
 from densa.errors import DensaError, explain
 from densa.frozen import Frozen
 from densa.grading.assembly import Grouping
@@ -157,6 +158,7 @@ class Settings(BaseSettings):
 
     quiet_seconds: float = Field(30, ge=0)
     group_by: Grouping = Grouping.STUDY
+    image_rules: tuple[ImageRule, ...] = ()
     max_age_days: PositiveInt | None = None
     retention_days: float = Field(7, ge=0)
     unresolved_retention_days: float = Field(90, ge=0)

@@ -1,6 +1,5 @@
 from hypothesis import given
 from hypothesis import strategies as st
-from pydicom.uid import SecondaryCaptureImageStorage
 
 from densa.dicom.patient import Patient
 from densa.dicom.record import ImageRecord
@@ -29,9 +28,7 @@ def test_a_whole_view_beats_a_tile_and_an_original_its_lossy_copy():
 
 
 def test_a_later_screen_save_does_not_displace_the_original():
-    saved = record(2, acquired="1").model_copy(
-        update={"sop_class_uid": SecondaryCaptureImageStorage}
-    )
+    saved = record(2, acquired="1").model_copy(update={"is_copy": True})
     assert chosen(record(1), saved) == ["1.1"]
 
 

@@ -44,7 +44,7 @@ def assess_files(
         try:
             warming = threads.submit(pool.warm, model)
             headers = bar.track(files, description="Reading headers")
-            exams, skipped = read_exams(headers, settings.group_by)
+            exams, skipped = read_exams(headers, settings.group_by, settings.image_rules)
             for path, reason in skipped.items():
                 yield Result(_without_result(None, reason, model), path=path)
             warming.result()

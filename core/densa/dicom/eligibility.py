@@ -5,13 +5,13 @@ import re
 from pydicom import uid
 from pydicom.dataset import Dataset
 
-from densa.dicom.positioning import IMPLANT_DISPLACED, NIPPLE_IN_PROFILE, read_modifiers
-from densa.dicom.values import numbers, text, texts
+from densa.dicom.evidence import Evidence
+from densa.dicom.image_rules import REASONS
+from densa.dicom.values import number, numbers, text
+from densa.dicom.view_codes import is_coded_as_breast
 from densa.errors import UnusableImage
 
-# Contact views reach about 1.1; magnification stands start at 1.5.
-MAX_MAGNIFICATION = 1.25
-
+SLICE = "tomosynthesis or other multi-frame image"
 PRESENTATION_CLASSES = {
     uid.DigitalMammographyXRayImageStorageForPresentation,
     uid.BreastTomosynthesisImageStorage,  # may hold a synthetic 2D image
@@ -24,42 +24,30 @@ _PROCESSING_CLASSES = {
     uid.DigitalXRayImageStorageForProcessing,
     uid.BreastProjectionXRayImageStorageForProcessing,
 }
-# What ImageType, and failing that the free text, calls each kind of special image.
-_IMAGE_TYPES = {
-    "biopsy image": r"STEREO|SCOUT|PREFIRE|POSTFIRE|POSTBIOPSY|POSTMARKER",
-    "recombined or high-energy contrast image": r"SUBTRACTION|ADDITION|RECOMBINED|HIGH_ENERGY",
+_BREAST_CLASSES = {
+    uid.DigitalMammographyXRayImageStorageForPresentation,
+    uid.DigitalMammographyXRayImageStorageForProcessing,
+    uid.BreastTomosynthesisImageStorage,
 }
-_DESCRIPTIONS = {
-    "spot compression view": r"SPOT|SPT",
-    "magnification view": r"MAG|MAGNIFICATION",
-    "specimen image": r"SPECIMEN",
-    "biopsy image": r"BIOPSY|STEREO|STEREOTACTIC",
-    "phantom or quality control image": r"PHANTOM|QC|FLAT.?FIELD",
-    "recombined or high-energy contrast image": r"RECOMBINED|SUBTRACTION|(?:CC|MLO).DES",
-}
-_SYNTHETIC = r"[CSV]-?VIEW|V-PREVIEW|INSIGHT.?2D|INTELLIGENT.?2D|SYNTHETIC|SYNTHESI[SZ]ED"
+RADIOGRAPHY = ("CR", "DX")
+"""The modalities under which plate systems send mammograms."""
 
 
-def _mentions(words: str, description: str) -> bool:
-    return re.search(rf"(?<![A-Z])(?:{words})(?![A-Z])", description.upper()) is not None
+def is_breast(body_part: str) -> bool:
+    return re.search(r"BREAST|MAMM", body_part.upper()) is not None
 
 
-def is_synthetic(dataset: Dataset) -> bool:
-    """Whether this is a 2D image computed from tomosynthesis."""
-    generated = "GENERATED_2D" in text(dataset, "ImageType").upper()
-    return generated or _mentions(_SYNTHETIC, text(dataset, "SeriesDescription"))
+def is_mammography(dataset: Dataset) -> bool:
+    """Whether the header says that this is an X-ray image of a breast, of whatever kind."""
+    modality = text(dataset, "Modality").upper()
+    if modality == "MG" or (not modality and text(dataset, "SOPClassUID") in _BREAST_CLASSES):
+        return True
+    shows_breast = is_breast(text(dataset, "BodyPartExamined")) or is_coded_as_breast(dataset)
+    return modality in (*RADIOGRAPHY, "") and shows_breast
 
 
-def check_picture(dataset: Dataset) -> None:
+def check_picture(dataset: Dataset, evidence: Evidence) -> None:
     """Raise `UnusableImage` unless this is one greyscale mammographic image, made for viewing."""
-    _check_class(dataset)
-    if not (numbers(dataset, "Rows") and numbers(dataset, "Columns")):
-        raise UnusableImage("no image data")
-    if not text(dataset, "PhotometricInterpretation").startswith("MONOCHROME"):
-        raise UnusableImage("not a greyscale image")
-
-
-def _check_class(dataset: Dataset) -> None:
     sop_class = uid.UID(text(dataset, "SOPClassUID"))
     intent = text(dataset, "PresentationIntentType").upper()
     if sop_class in _PROCESSING_CLASSES or intent == "FOR PROCESSING":
@@ -67,36 +55,21 @@ def _check_class(dataset: Dataset) -> None:
     if sop_class not in PRESENTATION_CLASSES:
         kind = sop_class.name.removesuffix(" Storage") if sop_class.keyword else "unknown class"
         raise UnusableImage(f"not a mammogram ({kind})")
-    if text(dataset, "Modality").upper() != "MG":
-        raise UnusableImage("not a mammogram (modality is not MG)")
-    sliced = sop_class == uid.BreastTomosynthesisImageStorage or any(
-        value.upper().startswith("TOMO") for value in texts(dataset, "ImageType")
-    )
-    if sop_class == uid.SecondaryCaptureImageStorage:  # how older Hologic systems wrap slices
-        sliced |= _mentions("TOMO|TOMOSYNTHESIS", text(dataset, "SeriesDescription"))
-    if max(numbers(dataset, "NumberOfFrames"), default=1) > 1 or (
-        sliced and not is_synthetic(dataset)
-    ):
-        raise UnusableImage("tomosynthesis or other multi-frame image")
+    if not is_mammography(dataset):
+        raise UnusableImage("not a mammogram (modality is not MG, nor CR or DX of a breast)")
+    is_volume = sop_class == uid.BreastTomosynthesisImageStorage and not evidence.is_2d
+    if is_volume or evidence.is_slice or number(dataset, "NumberOfFrames", 1) > 1:
+        raise UnusableImage(SLICE)
+    if not (numbers(dataset, "Rows") and numbers(dataset, "Columns")):
+        raise UnusableImage("no image data")
+    if not text(dataset, "PhotometricInterpretation").upper().startswith("MONOCHROME"):
+        raise UnusableImage("not a greyscale image")
 
 
-def check_purpose(dataset: Dataset) -> None:
+def check_purpose(evidence: Evidence) -> None:
     """Raise `UnusableImage` unless it is meant to show a patient's whole breast."""
-    for keyword in ("QualityControlImage", "QualityControlSubject"):
-        if text(dataset, keyword).upper() in ("YES", "BOTH"):
-            raise UnusableImage("phantom or quality control image")
-    if special := read_modifiers(dataset) - {IMPLANT_DISPLACED, NIPPLE_IN_PROFILE}:
-        raise UnusableImage(f"{' and '.join(sorted(special))} view")
-    for reason, words in _IMAGE_TYPES.items():
-        if re.search(words, text(dataset, "ImageType").upper()):
+    if evidence.modifiers:
+        raise UnusableImage(f"{' and '.join(sorted(evidence.modifiers))} view")
+    for meaning, reason in REASONS.items():
+        if meaning in evidence.meanings:
             raise UnusableImage(reason)
-    described = " ".join(
-        text(dataset, keyword)
-        for keyword in ("PaddleDescription", "SeriesDescription", "BodyPartExamined")
-    )
-    for reason, words in _DESCRIPTIONS.items():
-        if _mentions(words, described):
-            raise UnusableImage(reason)
-    factors = numbers(dataset, "EstimatedRadiographicMagnificationFactor")
-    if max(factors, default=1) > MAX_MAGNIFICATION:
-        raise UnusableImage("magnification view")

@@ -3,25 +3,23 @@
 import hashlib
 import json
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Self
 
+from pydantic import Field
 from pydicom.dataset import Dataset
+from pydicom.uid import SecondaryCaptureImageStorage
 
-from densa.dicom.eligibility import check_picture, check_purpose, is_synthetic
+from densa.dicom.eligibility import check_picture, check_purpose, is_mammography
+from densa.dicom.evidence import gather_evidence
 from densa.dicom.file import parsing, read_header
+from densa.dicom.image_rules import ImageRule, Meaning
 from densa.dicom.patient import Patient, read_patient
-from densa.dicom.positioning import (
-    IMPLANT_DISPLACED,
-    NIPPLE_IN_PROFILE,
-    read_modifiers,
-    read_side,
-    read_view,
-)
 from densa.dicom.rejection import rejected_uids
-from densa.dicom.values import numbers, read_date, text
+from densa.dicom.values import number, read_date, text, texts
 from densa.errors import UnusableImage
 from densa.frozen import Stored
 from densa.grading.terms import Side, Slot, View
@@ -59,6 +57,9 @@ class ImageRecord(Stored):
     sop_uid: str
     sop_class_uid: str
     modality: str = ""
+    mammography: bool = Field(default_factory=lambda fields: fields.get("modality") == "MG")
+    """An X-ray image of a breast, of whatever kind."""
+    male: bool = False
     accession: str = ""
     scanner: str = ""
     study_date: date | None = None
@@ -68,6 +69,14 @@ class ImageRecord(Stored):
     view: View | None = None
     synthetic: bool = False
     partial: bool = False
+    doubtful: bool = False
+    """Something in the header hints that it is no plain view."""
+    is_copy: bool = Field(
+        default_factory=lambda fields: fields.get("sop_class_uid") == SecondaryCaptureImageStorage
+    )
+    """A screen save, or another copy with text or marks burnt in."""
+    secondary: bool = False
+    """Made from another image, or annotated. Some devices say so of all their images."""
     lossy: bool = False
     implant: bool = False
     implant_displaced: bool = False
@@ -97,38 +106,43 @@ class ImageRecord(Stored):
         return self.model_copy(update={"reason": self.reason or reason})
 
     def is_same_as(self, other: "ImageRecord") -> bool:
-        """Whether two headers say the same, however their files are encoded."""
-        encoding = {"transfer_syntax": other.transfer_syntax, "lossy": other.lossy}
-        return self.model_copy(update=encoding) == other
+        """Whether two headers say the same, however their files are encoded. A record that an
+        earlier release stored is silent on the facts that it did not read."""
+        facts = (self.model_fields_set & other.model_fields_set) - {"transfer_syntax", "lossy"}
+        return all(getattr(self, fact) == getattr(other, fact) for fact in facts)
 
 
-def read_record(path: Path) -> ImageRecord:
+def read_record(path: Path, rules: Sequence[ImageRule] = ()) -> ImageRecord:
     """Raises `UnusableImage` only when the file cannot be placed in any study."""
     dataset = read_header(path)
     with parsing():
-        return describe(dataset)
+        return describe(dataset, rules)
 
 
-def describe(dataset: Dataset) -> ImageRecord:
+def describe(dataset: Dataset, rules: Sequence[ImageRule] = ()) -> ImageRecord:
+    """`rules` are the site's own words for kinds of image."""
     identity = _identity(dataset)
     for keyword in ("StudyInstanceUID", "SOPInstanceUID", "SOPClassUID"):
         if not text(dataset, keyword):
             raise UnusableImage(f"the header has no {keyword}")
     side = view = reason = None
-    viewable = False
+    viewable, evidence = False, gather_evidence(dataset, rules)
     # An image that is left out still tells which breast has an implant.
     with suppress(UnusableImage):
-        side = read_side(dataset)
-        view = read_view(dataset)
+        side = evidence.side()
+        view = evidence.view()
     try:
-        check_picture(dataset)
+        check_picture(dataset, evidence)
         viewable = True
-        check_purpose(dataset)
+        check_purpose(evidence)
         _check_uids(dataset)
-        view, side = read_view(dataset), read_side(dataset)
+        view, side = evidence.view(), evidence.side()
     except UnusableImage as error:
         reason = str(error)
-    modifiers, rejects = read_modifiers(dataset), rejected_uids(dataset)
+    meanings, rejects = evidence.meanings, rejected_uids(dataset)
+    is_secondary = "SECONDARY" in map(str.upper, texts(dataset, "ImageType"))
+    is_annotated = text(dataset, "BurnedInAnnotation").upper() == "YES"
+    is_capture = text(dataset, "SOPClassUID") == SecondaryCaptureImageStorage
     return ImageRecord(
         patient=read_patient(dataset),
         study_uid=text(dataset, "StudyInstanceUID"),
@@ -136,18 +150,23 @@ def describe(dataset: Dataset) -> ImageRecord:
         sop_uid=text(dataset, "SOPInstanceUID"),
         sop_class_uid=text(dataset, "SOPClassUID"),
         modality=text(dataset, "Modality").upper(),
+        mammography=is_mammography(dataset),
+        male=text(dataset, "PatientSex").upper() in ("M", "MALE"),
         accession=text(dataset, "AccessionNumber"),
         scanner=text(dataset, "StationName") or text(dataset, "ManufacturerModelName"),
         study_date=read_date(dataset, "StudyDate"),
         acquired=_acquired(dataset),
-        instance_number=_instance_number(dataset),
+        instance_number=_whole_number(dataset, "InstanceNumber"),
         side=side,
         view=view,
-        synthetic=is_synthetic(dataset),
-        partial=text(dataset, "PartialView").upper() == "YES" or NIPPLE_IN_PROFILE in modifiers,
+        synthetic=Meaning.SYNTHETIC in meanings,
+        partial=Meaning.PARTIAL in meanings,
+        doubtful=Meaning.DOUBT in meanings,
+        is_copy=is_capture or (is_secondary and is_annotated) or Meaning.COPY in meanings,
+        secondary=is_secondary or is_annotated,
         lossy=text(dataset, "LossyImageCompression") == "01",
         implant=text(dataset, "BreastImplantPresent").upper() == "YES",
-        implant_displaced=IMPLANT_DISPLACED in modifiers,
+        implant_displaced=Meaning.IMPLANT_DISPLACED in meanings,
         own=text(dataset, "Manufacturer") == MANUFACTURER and text(dataset, "Modality") != "MG",
         viewable=viewable,
         identity=identity,
@@ -177,9 +196,9 @@ def _rendering(dataset: Dataset) -> str:
     return digest.hexdigest()[:16]
 
 
-def _instance_number(dataset: Dataset) -> float:
-    number = max(numbers(dataset, "InstanceNumber"), default=0)
-    return number if abs(number) < 2**31 else 0  # PS3.5 6.2, the range of IS
+def _whole_number(dataset: Dataset, keyword: str) -> float:
+    value = number(dataset, keyword, 0)
+    return value if abs(value) < 2**31 else 0  # PS3.5 6.2, the range of IS
 
 
 def is_uid(value: str) -> bool:

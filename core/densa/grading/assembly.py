@@ -65,8 +65,8 @@ class Copy(Frozen):
     def candidate(self) -> ImageRecord:
         """The record as the choice of views sees it."""
         if self.exclusion:
-            no_implant = {"implant": False, "implant_displaced": False}
-            return self.record.model_copy(update={"reason": self.exclusion.reason, **no_implant})
+            silent = dict.fromkeys(("implant", "implant_displaced", "male"), False)
+            return self.record.model_copy(update={"reason": self.exclusion.reason, **silent})
         return self.record.left_out(self.unusable)
 
 
@@ -134,7 +134,7 @@ def _is_worse(copy: Copy, older: Copy) -> bool:
 
 def citable(images: Sequence[C]) -> list[C]:
     """The mammograms that a report may refer to. Excluded ones serve only if there is no other."""
-    found = [i for i in images if i.record.modality == "MG" and i.record.is_citable]
+    found = [i for i in images if i.record.mammography and i.record.is_citable]
     return [image for image in found if not image.exclusion] or found
 
 

@@ -112,6 +112,8 @@ def cautions(breasts: Mapping[Side, BreastGrade], selection: Selection) -> list[
             notes.append(f"{name} assessed from implant-displaced views.")
         if any(image.partial for image in images):
             notes.append(f"{name} assessed from a partial view.")
+        if any(image.doubtful for image in images):
+            notes.append(f"{name}: the header hints at a special view. Check the images.")
         scores = breast.view_scores.values()
         if scores and max(scores) - min(scores) >= VIEW_DISAGREEMENT:
             notes.append(f"{name}: CC and MLO disagree by a category or more. Check the images.")

@@ -1,9 +1,10 @@
 """Group DICOM files into exams, as the node groups the objects that it receives."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from densa.dicom.image_rules import ImageRule
 from densa.dicom.record import ImageRecord, read_record
 from densa.errors import UnreadableFile, UnusableImage
 from densa.grading.assembly import Copy, Exclusion, Grouping, find_exam
@@ -14,7 +15,7 @@ class FileCopy(Copy):
 
 
 def read_exams(
-    files: Iterable[Path], grouping: Grouping
+    files: Iterable[Path], grouping: Grouping, rules: Sequence[ImageRule] = ()
 ) -> tuple[list[list[FileCopy]], dict[Path, str]]:
     """Each exam's copies, for `assemble`; and the files that belong to none, with the reason.
 
@@ -26,7 +27,7 @@ def read_exams(
     skipped = {}
     for path in files:
         try:
-            record = read_record(path)
+            record = read_record(path, rules)
         except (UnusableImage, UnreadableFile) as error:
             skipped[path] = str(error)
             continue

@@ -1,14 +1,26 @@
 """Choose one image for each side and view, by rules that ignore the order of arrival."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pydicom.uid import SecondaryCaptureImageStorage
-
+from densa.dicom.eligibility import SLICE
 from densa.dicom.record import ImageRecord
 from densa.grading.terms import SLOTS, Slot
 
 IMPLANT = "implant in view; only implant-displaced views are graded"
+MALE = "male patient; density categories are for women's breasts"
+MAX_REPEATS = 6
+"""More images of one view in one series are the slices of a volume, whatever their headers say."""
+# What ranks an image below another of its view, the gravest first, and the reason that is given.
+_DRAWBACKS = {
+    "doubtful": "possibly a special view; a plain image of this view is preferred",
+    "is_copy": "secondary capture or annotated copy; the original of this view is preferred",
+    "synthetic": "synthetic 2D image; the 2D image of this view is preferred",
+    "partial": "partial view; another image of this view is preferred",
+    "secondary": "secondary image; the primary image of this view is preferred",
+}
+_REPEAT = "repeated view; a later or lossless image of this view is preferred"
 
 
 @dataclass(frozen=True)
@@ -22,19 +34,25 @@ class Selection:
     @property
     def is_complete(self) -> bool:
         """Whether the best kind of image is in for all four standard views."""
-        best = [image for image in self.chosen.values() if not (image.synthetic or image.partial)]
+        best = [i for i in self.chosen.values() if not (i.doubtful or i.synthetic or i.partial)]
         return len(best) == len(SLOTS)
 
 
 def choose_views(records: Sequence[ImageRecord]) -> Selection:
     """`records` are one patient's exam, each SOP Instance UID once."""
     implants = {r.side for r in records if r.implant or r.implant_displaced}
+    is_male = any(record.male and record.mammography for record in records)
+    repeats = Counter((r.series_uid, r.slot) for r in records if not r.reason)
     chosen: dict[Slot, ImageRecord] = {}
     reasons: dict[str, str] = {}
     eligible: dict[str, Slot] = {}
     for record in sorted(records, key=_merit, reverse=True):
         if record.reason:
             reasons[record.sop_uid] = record.reason
+        elif is_male:
+            reasons[record.sop_uid] = MALE
+        elif repeats[record.series_uid, record.slot] > MAX_REPEATS:
+            reasons[record.sop_uid] = SLICE
         elif record.side in implants and not record.implant_displaced:
             reasons[record.sop_uid] = IMPLANT
         else:
@@ -45,12 +63,10 @@ def choose_views(records: Sequence[ImageRecord]) -> Selection:
     return Selection({slot: chosen[slot] for slot in SLOTS if slot in chosen}, reasons, eligible)
 
 
-def _merit(record: ImageRecord) -> tuple[bool, bool, bool, str, bool, float, str]:
-    # A view is repeated because the earlier one fell short, so the latest wins.
+def _merit(record: ImageRecord) -> tuple[list[bool], str, bool, float, str]:
+    # A view is repeated because the earlier one fell short, so of equals the latest wins.
     return (
-        record.sop_class_uid != SecondaryCaptureImageStorage,  # a screen save, or a CAD's overlay
-        not record.synthetic,
-        not record.partial,
+        [not getattr(record, drawback) for drawback in _DRAWBACKS],
         record.acquired,
         not record.lossy,
         record.instance_number,
@@ -59,11 +75,7 @@ def _merit(record: ImageRecord) -> tuple[bool, bool, bool, str, bool, float, str
 
 
 def _passed_over(record: ImageRecord, better: ImageRecord) -> str:
-    is_capture = record.sop_class_uid == SecondaryCaptureImageStorage
-    if is_capture and better.sop_class_uid != SecondaryCaptureImageStorage:
-        return "secondary capture; the original of this view is preferred"
-    if record.synthetic and not better.synthetic:
-        return "synthetic 2D image; the 2D image of this view is preferred"
-    if record.partial:
-        return "partial view; another image of this view is preferred"
-    return "repeated view; a later or lossless image of this view is preferred"
+    for drawback, reason in _DRAWBACKS.items():
+        if getattr(record, drawback) and not getattr(better, drawback):
+            return reason
+    return _DRAWBACKS["partial"] if record.partial else _REPEAT

@@ -111,7 +111,7 @@ class Transfer:
     ) -> ImageRecord:
         """Returns only once bytes and row are durable; otherwise raises `Refused`."""
         try:
-            record = read_record(incoming.complete())
+            record = read_record(incoming.complete(), self.data.settings.image_rules)
             if check:
                 check(record)
             outcome = "own_report" if record.own else self._file(incoming, record)

@@ -10,6 +10,7 @@ from densa.grading.assembly import Grouping, assemble
 from densa.grading.file_exams import read_exams
 from densa.grading.terms import SLOTS, Slot
 from densa.model_card import Preprocessing
+from densa.settings import load_settings
 from densa.tables import SUFFIXES, MissingColumns
 from densa_training.data.cases import Views, laterality_of, preprocess
 from densa_training.data.datasets import cbis, read_datasets
@@ -40,7 +41,7 @@ def _count(found: Sequence[Image | LeftOut]) -> int:
 def _studies(folder: Path) -> Iterator[Image | LeftOut]:
     """The views that the node would choose."""
     files = [path for path in files_under([folder]) if path.suffix.lower() not in SUFFIXES]
-    exams, skipped = read_exams(files, Grouping.STUDY)
+    exams, skipped = read_exams(files, Grouping.STUDY, load_settings().image_rules)
     for path, why in skipped.items():
         yield LeftOut(folder.name, str(path), why)
     for number, exam in enumerate(map(assemble, exams)):

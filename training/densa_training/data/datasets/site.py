@@ -8,6 +8,7 @@ from densa.grading.assembly import Exam, Grouping, assemble
 from densa.grading.file_exams import FileCopy, read_exams
 from densa.grading.terms import Category
 from densa.ris import Unmatched, accession_key, entries_by_accession, patient_key
+from densa.settings import load_settings
 from densa.tables import ACCESSION, DENSITY, Row, read_table
 from densa_training.data.datasets.samples import Found, LeftOut, Sample, labelled
 
@@ -46,7 +47,7 @@ def _listed(row: Row, table: Path, source: str) -> Found:
 
 def read_studies(rows: Sequence[Row], files: Sequence[Path], source: str) -> Iterator[Found]:
     """The views that the node would choose, labelled through their accession number."""
-    exams, skipped = read_exams(files, Grouping.STUDY)
+    exams, skipped = read_exams(files, Grouping.STUDY, load_settings().image_rules)
     for path, reason in skipped.items():
         yield LeftOut(source, str(path), reason)
     assembled = [assemble(copies) for copies in exams]
