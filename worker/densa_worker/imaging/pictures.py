@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 from pydicom.dataset import Dataset
 
 from densa.dicom.file import parsing, read_to_pixels
+from densa.dicom.values import number
 from densa.errors import UnusableImage
 from densa.files import release_pages, verified
 from densa_worker.imaging.decoding import Stored, decode
 from densa_worker.imaging.greyscale import display_table, lowest_stored
+from densa_worker.imaging.orientation import upright
 
 Picture = NDArray[Any]
 """Of float32. NumPy's and OpenCV's types do not keep that through arithmetic."""
@@ -49,8 +51,20 @@ def _shown(header: Dataset, stream: BinaryIO) -> Picture:
     steps = np.diff(table)
     ordered = min(steps[steps > 0].sum(), -steps[steps < 0].sum()) < 0.02
     stored = decode(header, stream, halvings((header.Rows, header.Columns)) if ordered else 0)
-    indices = _table_indices(stored, header)
-    return table.take(shrink(indices)) if ordered else shrink(table.take(indices))
+    indices = _table_indices(_from_lowest_bit(stored, header), header)
+    return upright(table.take(shrink(indices)) if ordered else shrink(table.take(indices)), header)
+
+
+def _from_lowest_bit(stored: Stored, header: Dataset) -> Stored:
+    """Move values that end at High Bit down to bit 0. Some devices state a High Bit of 15 for
+    values that start at bit 0, so values that fit there are left alone."""
+    shift = int(number(header, "HighBit", 0)) + 1 - header.BitsStored
+    if not 0 < shift <= 8 * stored.itemsize - header.BitsStored:
+        return stored
+    values = stored.view(f"{'i' if header.PixelRepresentation else 'u'}{stored.itemsize}")
+    lowest = lowest_stored(header)
+    fits = lowest <= values.min() and values.max() < lowest + 2**header.BitsStored
+    return stored if fits else values >> shift
 
 
 def _table_indices(stored: Stored, header: Dataset) -> Stored:

@@ -17,7 +17,7 @@ from densa_worker.imaging.subject import check_subject
 Crop = NDArray[np.uint8]
 """The breast at the network's size, chest wall left: 0 outside it, 1 to 255 inside."""
 
-CROP_VERSION = 1
+CROP_VERSION = 2
 """Raise it when a change alters crops, so that training caches are not reused."""
 
 _DARKEST_TISSUE = 0.15
