@@ -35,6 +35,19 @@ def test_cbis_from_tcia_keeps_its_test_patients_out_of_training():
     )
 
 
+def test_cbis_folders_without_kind_and_split_are_placed_by_the_tables(tmp_path):
+    for name in ("P_00001_LEFT_CC.dcm", "P_00001_LEFT_CC_1.dcm", "P_00038_LEFT_CC.dcm"):
+        save([image()], tmp_path / name / "study" / "series")
+    heading = "patient_id,breast density,left or right breast,image view\n"
+    (tmp_path / "mass_case_description_train_set.csv").write_text(heading + "P_00001,3,LEFT,CC")
+    (tmp_path / "calc_case_description_test_set.csv").write_text(heading + "P_00038,2,LEFT,CC")
+    (trained,), reasons = read(tmp_path)
+    (tested,), _ = read(tmp_path, split=Split.TEST)
+    assert (trained.patient, trained.label) == ("cbis-ddsm/P_00001", "c")
+    assert (tested.patient, tested.label) == ("cbis-ddsm/P_00038", "b")
+    assert reasons == {"lesion crop or mask": 1, "in the test split (see --cbis-split)": 1}
+
+
 def test_cbis_from_kaggle(tmp_path):
     (tmp_path / "csv").mkdir()
     subjects = [f"Mass-Training_P_00001_LEFT_{end}" for end in ("CC", "CC_1", "MLO")]

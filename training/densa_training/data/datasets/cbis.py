@@ -11,8 +11,11 @@ from densa_training.data.datasets.samples import Found, LeftOut, labelled
 
 SOURCE = "cbis-ddsm"
 _TABLE = re.compile(r"(mass|calc)_case_description_(train|test)_set.*\.csv", re.IGNORECASE)
-# A number at the end marks a lesion's crop and mask.
-_SUBJECT = re.compile(r"(Mass|Calc)-(Training|Test)_(P_\d+)_(LEFT|RIGHT)_(CC|MLO)(_\d+)?(?:\.dcm)?")
+# A number at the end marks a lesion's crop and mask. Newer downloads leave out kind and split.
+_SUBJECT = re.compile(
+    r"(?:(Mass|Calc)-(Training|Test)_)?(P_\d+)_(LEFT|RIGHT)_(CC|MLO)(_\d+)?(?:\.dcm)?"
+)
+_KINDS = ("mass", "calc")
 _COLUMNS = {
     "patient": ["patient_id"],
     "density": DENSITY,
@@ -35,32 +38,35 @@ def recognises(files: Sequence[Path]) -> bool:
 
 def read(files: Sequence[Path], split: Split) -> Iterator[Found]:
     densities: dict[_Image, set[str]] = defaultdict(set)  # tables have a row per lesion
-    test_patients = set()
+    test_images: set[_Image] = set()
     for path in files:
         if table := _TABLE.fullmatch(path.name):
             for row in read_table(path, _COLUMNS):
                 image = table[1].lower(), row["patient"], row["side"].upper(), row["view"].upper()
                 densities[image].add(row["density"])
                 if table[2].lower() == "test":
-                    test_patients.add(row["patient"])
+                    test_images.add(image)
+    test_patients = {image[1] for image in test_images}
     absent = set(densities)
     for path, subject in _images(files):
         kind, part, patient, side, view, lesion = subject.groups()
-        image = kind.lower(), patient, side, view
+        images = [(k, patient, side, view) for k in ([kind.lower()] if kind else _KINDS)]
+        stated = {density for image in images for density in densities.get(image, ())}
+        part = part or (Split.TRAINING if test_images.isdisjoint(images) else Split.TEST)
         if lesion:
             yield LeftOut(SOURCE, str(path), "lesion crop or mask")
             continue
-        absent.discard(image)
+        absent.difference_update(images)
         if split is not Split.ALL and part.lower() != split:
             yield LeftOut(SOURCE, str(path), f"in the {part.lower()} split (see --cbis-split)")
         elif split is Split.TRAINING and patient in test_patients:
             yield LeftOut(SOURCE, str(path), "patient is also in a test split")
-        elif image not in densities:
+        elif not stated:
             yield LeftOut(SOURCE, str(path), "no row in a *_case_description_*.csv of this folder")
-        elif len(densities[image]) > 1:
+        elif len(stated) > 1:
             yield LeftOut(SOURCE, str(path), "its rows give different densities")
         else:
-            (density,) = densities[image]
+            (density,) = stated
             yield labelled(
                 path, SOURCE, f"{SOURCE}/{patient}", side=side, view=view, density=density
             )
