@@ -12,15 +12,29 @@ from densa.errors import UnreadableFile
 
 
 def files_under(paths: Iterable[Path]) -> list[Path]:
-    """These files and all files in these folders, hidden ones aside, each once."""
-    found = []
+    """These files and all files in these folders, hidden ones aside, each once.
+
+    Links are followed. A broken link, or a folder that cannot be listed, is returned as if it
+    were a file, so that whoever reads it can say what is wrong.
+    """
+    found: list[Path] = []
+    visited = set()
+
+    def note_unlisted(error: OSError) -> None:
+        found.append(Path(error.filename))
+
     for path in paths:
         if not path.is_dir():
             found.append(path)
-        for folder, subfolders, names in os.walk(path):
+            continue
+        for folder, subfolders, names in os.walk(path, onerror=note_unlisted, followlinks=True):
+            if (real := Path(folder).resolve()) in visited:
+                subfolders.clear()
+                continue
+            visited.add(real)
             subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
             visible = (Path(folder, name) for name in sorted(names) if not name.startswith("."))
-            found += filter(Path.is_file, visible)
+            found += (file for file in visible if file.is_file() or not file.exists())
     return list(dict.fromkeys(found))
 
 

@@ -18,7 +18,9 @@ app = typer.Typer()
 
 @app.command()
 def assess(
-    paths: Annotated[list[Path], typer.Argument(exists=True, help="DICOM files and folders.")],
+    paths: Annotated[
+        list[Path], typer.Argument(exists=True, help="Files, folders, DICOMDIRs and zips.")
+    ],
     as_json: Annotated[bool, typer.Option("--json", help="One JSON line per study.")] = False,
     report_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write each study's report here.")
@@ -32,12 +34,13 @@ def assess(
 ) -> None:
     """Assess the mammograms in files and folders."""
     from densa.errors import DensaError
-    from densa.files import files_under, write_atomically
+    from densa.files import write_atomically
     from densa.grading.terms import ReportFormat
     from densa.model_card import find_model, model_ref
     from densa.settings import load_settings
     from densa.terminal import print_table
     from densa_worker.assess import assess_files
+    from densa_worker.inputs import gathered
 
     settings = load_settings(config, model=model, device=device)
     chosen = model_ref(find_model(settings.model))
@@ -48,24 +51,31 @@ def assess(
     if report_dir:
         report_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     rows = []
-    for result in assess_files(files_under(paths), chosen, settings, formats):
-        if result.path:
-            print(f"densa: skipped {result.path}: {result.assessment.reason}", file=sys.stderr)
-            continue
-        written = []
-        for built in result.reports:
-            assert report_dir
-            written.append(report_dir / f"{built.issued.sop_uid}.dcm")
-            write_atomically(written[-1], built.content)
-        rows.append(_row(result.assessment))
-        if as_json:
-            line = result.assessment.model_dump(mode="json") | {"reports": [*map(str, written)]}
-            print(json.dumps(line), flush=True)
+    with gathered(paths, settings) as inputs:
+        for name, reason in inputs.skipped.items():
+            _say_skipped(name, reason)
+        for result in assess_files(list(inputs.names), chosen, settings, formats):
+            if result.path:
+                _say_skipped(inputs.names[result.path], result.assessment.reason)
+                continue
+            written = []
+            for built in result.reports:
+                assert report_dir
+                written.append(report_dir / f"{built.issued.sop_uid}.dcm")
+                write_atomically(written[-1], built.content)
+            rows.append(_row(result.assessment))
+            if as_json:
+                line = result.assessment.model_dump(mode="json") | {"reports": [*map(str, written)]}
+                print(json.dumps(line), flush=True)
     if not rows:
         raise DensaError("no DICOM study was found")
     if not as_json:
         print_table(["Patient", "Date", "Accession", "Density", "Right", "Left", "Notes"], rows)
         print(f"\nModel {chosen.name}. {NOTICE}")
+
+
+def _say_skipped(name: str, reason: str | None) -> None:
+    print(f"densa: skipped {name}: {reason}", file=sys.stderr)
 
 
 def _row(assessment: "Assessment") -> list[object]:
@@ -83,7 +93,7 @@ def _row(assessment: "Assessment") -> list[object]:
         assessment.study_date,
         assessment.accession,
         assessment.category or "none",
-        *(f"{b.category} {max(b.probabilities):.0%}" if b else "-" for b in breasts),
+        *(f"{b.category}, probability {max(b.probabilities):.0%}" if b else "-" for b in breasts),
         assessment.reason or "\n".join(notes),
     ]
 
