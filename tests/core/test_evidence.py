@@ -7,10 +7,10 @@ from pydicom import uid
 
 from densa.dicom.image_rules import ImageRule
 from densa.dicom.record import ImageRecord, describe, read_record
+from densa.dicom.values import item
 from densa.errors import DensaError
 from densa.grading.assembly import Copy, Exclusion, assemble
 from densa.grading.selection import choose_views
-from densa.reports.header import item
 from densa.settings import load_settings
 from support.exams import code, exam, image, save
 

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 from pydicom import uid
 
 from densa.dicom.record import ImageRecord, describe, read_record
+from densa.dicom.values import item
 from densa.errors import UnusableImage
-from densa.reports.header import item
 from support.exams import code, encoded, image, modified
 
 NO_VIEW = {"ViewPosition": None, "ViewCodeSequence": None}

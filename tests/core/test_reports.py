@@ -1,4 +1,6 @@
 import re
+import time
+from datetime import datetime
 from io import BytesIO
 from pathlib import Path
 
@@ -6,13 +8,15 @@ import highdicom
 import pytest
 from pydicom import dcmread
 
+from densa.dicom.implementation import IMPLEMENTATION_UID
 from densa.dicom.record import describe
+from densa.dicom.values import item
 from densa.grading.terms import Category
 from densa.model_card import DEFAULT
-from densa.reports import wording
+from densa.reports import scorecard, wording
 from densa_node.admin import actions
 from densa_node.demo.run import summary_of
-from support.exams import cited, encoded, exam, image, save, uids
+from support.exams import changed, cited, code, encoded, exam, image, save, uids
 from support.peers import dcmtk, missing, program, run
 
 PIXELMED = Path("/usr/share/java/pixelmed.jar")
@@ -30,7 +34,7 @@ EXPECTED = {
         r'Warning: .*\(111024,DCM,"Failed Analyses"\).*[Mm]eaning.*',
         # Extensions: the calculated category, the qualitative evaluations, the summary in words.
         r"Warning: .*(NUM \(CATEGORY,99DENSA|Measurement Group\"\)/CODE \((129715009|BORDERLINE)"
-        r"|CONTAINER \(121111,DCM).*: Content Item not in template",
+        r"|Measurement Group\"\)/TEXT \(121106,DCM|CONTAINER \(121111,DCM).*: Content Item not in template",
     ],
 }
 EVERY_FORMAT = [
@@ -111,7 +115,7 @@ def test_tid1500_reads_back_with_highdicom(reports_for):
     ):
         evaluation = group.get_qualitative_evaluations()[0]
         assert evaluation.value.value == wording.COMPOSITIONS[Category(grade["category"])].sct
-        score, *chances = (measurement.value for measurement in group.get_measurements())
+        *chances, score = (measurement.value for measurement in group.get_measurements())
         assert score == grade["score"]
         assert chances == pytest.approx([100 * p for p in grade["probabilities"]], abs=0.051)
         assert len(group.source_images) == count
@@ -170,7 +174,7 @@ def test_the_scorecard_cannot_pass_for_a_mammogram(reports_for):
         images[0].StudyInstanceUID,
     )
     assert card.Modality == "OT" and "ViewPosition" not in card
-    assert card.pixel_array[640:860, 80:580].mean() > 20  # the thumbnails
+    assert card.pixel_array[400:900, 500:700].mean() > 20  # the thumbnails
     assert describe(card).own
     card.Manufacturer, card.Modality = "A PACS that rewrites headers", "MG"
     assert describe(card).reason
@@ -223,3 +227,93 @@ def test_validators_accept_a_withdrawal_and_its_rejection_note(make_rig, tmp_pat
     assert (note.Modality, withdrawal.InstanceNumber) == ("KO", 2)
     for path in save([note, withdrawal], tmp_path):
         assert complaints(path) == []
+
+
+ORDER = {
+    "SpecificCharacterSet": "ISO_IR 100",
+    "AccessionNumber": "A7",
+    "TimezoneOffsetFromUTC": "+1245",
+    "IssuerOfPatientID": "NORTH",
+    "IssuerOfPatientIDQualifiersSequence": [
+        item(UniversalEntityID="1.2.3", UniversalEntityIDType="ISO")
+    ],
+    "IssuerOfAccessionNumberSequence": [item(LocalNamespaceEntityID="RIS")],
+    "RequestAttributesSequence": [
+        item(
+            AccessionNumber="A7",
+            RequestedProcedureID="RP1",
+            RequestedProcedureDescription="Dépistage",
+            RequestedProcedureCodeSequence=[code("24606-6", "LN")],
+        )
+    ],
+}
+
+
+def test_every_format_carries_the_time_zone_the_issuers_and_the_order(reports_for, tmp_path):
+    reports, _ = reports_for(images := exam(**ORDER))
+    for name, report in reports.items():
+        for keyword in ORDER.keys() - {"RequestAttributesSequence"}:
+            assert report[keyword] == images[0][keyword]
+        (request,) = report.get("ReferencedRequestSequence") or report.RequestAttributesSequence
+        assert all(request[e.tag] == e for e in ORDER["RequestAttributesSequence"][0])
+        assert request.IssuerOfAccessionNumberSequence[0].LocalNamespaceEntityID == "RIS"
+        stamp = report.ContentDate + report.ContentTime + report.TimezoneOffsetFromUTC
+        assert abs(datetime.strptime(stamp, "%Y%m%d%H%M%S%z").timestamp() - time.time()) < 600
+        assert "Error" not in run(program("dciodvfy"), *save([report], tmp_path)).stderr, name
+
+
+def test_an_order_that_the_archive_has_replaced_is_not_cited(reports_for):
+    report = reports_for(exam(**ORDER | {"AccessionNumber": "B8"}))[0]["tid1500"]
+    (request,) = report.ReferencedRequestSequence
+    assert (request.AccessionNumber, request.RequestedProcedureID) == ("B8", "")
+
+
+def test_a_corrected_order_gets_a_new_report(rig):
+    rig.send(images := exam(**ORDER))
+    rig.run()
+    rig.send(changed(images, IssuerOfAccessionNumberSequence=[item(LocalNamespaceEntityID="NEW")]))
+    rig.run(after=31)
+    issuers = [r.IssuerOfAccessionNumberSequence[0].LocalNamespaceEntityID for r in rig.reports()]
+    assert issuers == ["RIS", "NEW"]
+
+
+def test_each_installation_has_its_own_device_uid(make_rig, tmp_path):
+    observers = []
+    for name in ("north", "south", "north"):
+        rig = make_rig(data_dir=tmp_path / name)
+        rig.send(exam())
+        rig.run()
+        report = rig.reports()[-1]
+        assert report.file_meta.ImplementationClassUID == IMPLEMENTATION_UID
+        assert report.DeviceUID in [entry.get("UID") for entry in report.ContentSequence]
+        observers.append(report.DeviceUID)
+    assert observers[0] == observers[2] != observers[1]
+
+
+def test_dsr2html_labels_each_value(reports_for, tmp_path):
+    page = run(dcmtk("dsr2html"), *save([reports_for(exam())[0]["tid1500"]], tmp_path)).stdout
+    assert len(re.findall(r"<b>Probability of category d:</b>", page)) == 3
+
+
+def test_the_scorecard_hangs_the_views_back_to_back(reports_for):
+    images = exam()
+    for mirrored in images[1:3]:
+        mirrored.PixelData = mirrored.pixel_array[:, ::-1].tobytes()
+    picture = reports_for(images)[0]["scorecard"].pixel_array
+    for rows in (slice(470, 560), slice(760, 850)):
+        assert min(picture[rows, 570:595].mean(), picture[rows, 605:630].mean()) > 50
+        assert max(picture[rows, 375:400].mean(), picture[rows, 800:825].mean()) < 10
+
+
+def test_the_scorecard_names_patient_and_times_and_says_probability(reports_for, monkeypatch):
+    written, write = [], scorecard._Card.write
+
+    def recording(card, x, y, words, *more):
+        written.append(words)
+        write(card, x, y, words, *more)
+
+    monkeypatch.setattr(scorecard._Card, "write", recording)
+    card = reports_for(exam(PatientID="P-77", StudyDate="20260304"))[0]["scorecard"]
+    text = " ".join(written)
+    assert re.search(r"Patient ID P-77 +Study date 2026-03-04 +Issued \d{4}-", text)
+    assert "d: probability" in text and card.BurnedInAnnotation == "YES"

@@ -11,8 +11,8 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 from pydicom.sr.coding import Code
 
+from densa.dicom.values import item
 from densa.grading.terms import SLOTS, Side, View
-from densa.reports.header import item
 from densa_node.demo.run import summary_of
 from densa_node.demo.synthetic import draw_breast, mammogram
 

@@ -14,8 +14,8 @@ from pydicom.dataset import Dataset
 
 from densa.dicom.file import read_header
 from densa.dicom.record import read_record
+from densa.dicom.values import item
 from densa.errors import UnusableImage
-from densa.reports.header import item
 from densa_worker.imaging.pictures import read_dicom
 from support.exams import encoded, image, pixels, wavelet, with_frame
 

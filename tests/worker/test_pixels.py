@@ -5,8 +5,8 @@ import pytest
 from pydicom import dcmread, uid
 from pydicom.pixels import apply_voi_lut
 
+from densa.dicom.values import item
 from densa.errors import UnusableImage
-from densa.reports.header import item
 from densa_worker.imaging.pictures import read_dicom
 from support.exams import encoded, image, pixels, save, wavelet, with_frame
 from support.peers import dcmtk, real_data, run

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from densa.dicom.eligibility import check_picture, check_purpose, is_mammography
 from densa.dicom.evidence import gather_evidence
 from densa.dicom.file import parsing, read_header
 from densa.dicom.image_rules import ImageRule, Meaning
+from densa.dicom.order import Order, read_order
 from densa.dicom.patient import Patient, read_patient
 from densa.dicom.rejection import rejected_uids
 from densa.dicom.values import number, read_date, text, texts
@@ -64,7 +66,11 @@ class ImageRecord(Stored):
     scanner: str = ""
     study_date: date | None = None
     acquired: str = ""
+    series_number: int | None = None
+    series_description: str = ""
     instance_number: float = 0
+    size: tuple[int, int] | None = None
+    """Rows and columns."""
     side: Side | None = None
     view: View | None = None
     synthetic: bool = False
@@ -85,6 +91,8 @@ class ImageRecord(Stored):
     """A 2D mammographic picture, gradable or not."""
     identity: dict[str, bytes] = {}
     """Patient and study attributes, byte for byte, for the reports to carry."""
+    order: Order | None = None
+    """None in a record of Densa 0.1.0."""
     transfer_syntax: str = ""
     rendering: str = ""
     """A digest of the attributes that decide how the pixels are shown."""
@@ -140,6 +148,7 @@ def describe(dataset: Dataset, rules: Sequence[ImageRule] = ()) -> ImageRecord:
     except UnusableImage as error:
         reason = str(error)
     meanings, rejects = evidence.meanings, rejected_uids(dataset)
+    rows, columns = _whole_number(dataset, "Rows"), _whole_number(dataset, "Columns")
     is_secondary = "SECONDARY" in map(str.upper, texts(dataset, "ImageType"))
     is_annotated = text(dataset, "BurnedInAnnotation").upper() == "YES"
     is_capture = text(dataset, "SOPClassUID") == SecondaryCaptureImageStorage
@@ -156,7 +165,10 @@ def describe(dataset: Dataset, rules: Sequence[ImageRule] = ()) -> ImageRecord:
         scanner=text(dataset, "StationName") or text(dataset, "ManufacturerModelName"),
         study_date=read_date(dataset, "StudyDate"),
         acquired=_acquired(dataset),
-        instance_number=_whole_number(dataset, "InstanceNumber"),
+        series_number=_whole_number(dataset, "SeriesNumber"),
+        series_description=text(dataset, "SeriesDescription")[:64],
+        size=(rows, columns) if rows and columns else None,
+        instance_number=_whole_number(dataset, "InstanceNumber") or 0,
         side=side,
         view=view,
         synthetic=Meaning.SYNTHETIC in meanings,
@@ -170,6 +182,7 @@ def describe(dataset: Dataset, rules: Sequence[ImageRule] = ()) -> ImageRecord:
         own=text(dataset, "Manufacturer") == MANUFACTURER and text(dataset, "Modality") != "MG",
         viewable=viewable,
         identity=identity,
+        order=read_order(dataset),
         transfer_syntax=text(getattr(dataset, "file_meta", Dataset()), "TransferSyntaxUID"),
         rendering=_rendering(dataset),
         rejects=rejects,
@@ -196,9 +209,9 @@ def _rendering(dataset: Dataset) -> str:
     return digest.hexdigest()[:16]
 
 
-def _whole_number(dataset: Dataset, keyword: str) -> float:
-    value = number(dataset, keyword, 0)
-    return value if abs(value) < 2**31 else 0  # PS3.5 6.2, the range of IS
+def _whole_number(dataset: Dataset, keyword: str) -> int | None:
+    value = number(dataset, keyword, math.inf)
+    return int(value) if abs(value) < 2**31 else None  # PS3.5 6.2, the range of IS
 
 
 def is_uid(value: str) -> bool:

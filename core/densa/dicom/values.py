@@ -1,8 +1,9 @@
-"""Read an attribute's values, tolerating what real devices write."""
+"""Read an attribute's values, tolerating what real devices write, and make small data sets."""
 
 import math
 import re
 from datetime import date
+from typing import Any
 
 from pydicom.dataset import Dataset
 from pydicom.errors import BytesLengthException
@@ -68,3 +69,11 @@ def read_date(dataset: Dataset, keyword: str) -> date | None:
         return date.fromisoformat(re.sub(r"[.-]", "", text(dataset, keyword)))
     except ValueError:
         return None
+
+
+def item(**attributes: Any) -> Dataset:
+    """A data set with these attributes, by keyword."""
+    dataset = Dataset()
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+    return dataset

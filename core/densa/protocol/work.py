@@ -10,6 +10,9 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from pydantic import Field
+
+from densa.dicom.implementation import local_device_uid
 from densa.frozen import Frozen
 from densa.grading.assembly import Copy
 from densa.grading.assessment import Assessment
@@ -58,6 +61,8 @@ class StudyJob(Frozen):
     """The reports to build if there is a category."""
     formats_without_category: frozenset[ReportFormat] = frozenset()
     predecessors: tuple[IssuedReport, ...] = ()
+    device_uid: str = Field(default_factory=local_device_uid)
+    """The installation that issues the reports."""
 
 
 class Report(Frozen):

@@ -11,7 +11,7 @@ from densa.grading.assessment import Assessment
 from densa.grading.terms import ReportFormat
 from densa.protocol.work import IssuedReport, Report, StudyJob
 from densa.reports import cad_sr, rejection_note, scorecard, tid1500
-from densa.reports.header import Subject, complete_header
+from densa.reports.header import REJECTION_NOTE, Subject, complete_header
 
 _BUILDERS: dict[ReportFormat, Callable[[Subject], Dataset]] = {
     ReportFormat.TID_1500: tid1500.build,
@@ -30,7 +30,7 @@ def build_reports(assessment: Assessment, study: StudyJob) -> list[Report]:
     predecessors = {report.format: report for report in study.predecessors}
     reports = []
     for form in sorted(study.formats if assessment.category else study.formats_without_category):
-        subject = Subject(assessment, images, form, predecessors.get(form))
+        subject = Subject(assessment, images, form, predecessors.get(form), study.device_uid)
         dataset = _BUILDERS[form](subject)
         complete_header(dataset, subject)
         reports.append(_encoded(dataset, form))
@@ -38,7 +38,7 @@ def build_reports(assessment: Assessment, study: StudyJob) -> list[Report]:
 
 
 def build_rejection_note(target: IssuedReport, source: ImageRecord, title: str) -> Report:
-    return _encoded(rejection_note.build(target, source, title), "rejection-note")
+    return _encoded(rejection_note.build(target, source, title), REJECTION_NOTE)
 
 
 def _encoded(dataset: Dataset, form: str) -> Report:

@@ -11,10 +11,11 @@ from pydicom.dataset import Dataset
 from pydicom.uid import MammographyCADSRStorage
 
 from densa.dicom.record import ImageRecord
+from densa.dicom.values import item
 from densa.grading.assessment import deciding
 from densa.grading.terms import Category, Side
 from densa.reports import wording
-from densa.reports.header import Subject, by_study, item, reference
+from densa.reports.header import Subject, by_study, reference
 from densa.reports.wording import Term
 
 _CONTAINS, _PROPERTIES, _INFERRED = "CONTAINS", "HAS PROPERTIES", "INFERRED FROM"

@@ -1,33 +1,44 @@
 """The header that all report formats share: the source's patient and study, in our series."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from io import BytesIO
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.filereader import read_dataset
 from pydicom.uid import ExplicitVRLittleEndian, generate_uid
 
 from densa import __version__
+from densa.dicom.implementation import IMPLEMENTATION_UID, IMPLEMENTATION_VERSION
+from densa.dicom.order import Order
 from densa.dicom.record import MANUFACTURER, ImageRecord
+from densa.dicom.values import item
 from densa.grading.assembly import identity_source
 from densa.grading.assessment import Assessment
 from densa.grading.terms import ReportFormat
 from densa.protocol.work import IssuedReport, StudyImage
+from densa.reports.identity import copy_identity, copy_order
 from densa.reports.wording import PRIVATE_SCHEME
 
-_SERIES = {
-    ReportFormat.TID_1500: (9001, "Densa breast density"),
-    ReportFormat.TID_1500_TEXT: (9005, "Densa breast density, as text"),
-    ReportFormat.CAD_SR: (9002, "Densa breast density only, no lesion CAD"),
-    ReportFormat.CAD_SR_SRT: (9003, "Densa breast density only, no lesion CAD"),
-    ReportFormat.SCORECARD: (9004, "Densa density scorecard, not a mammogram"),
+REJECTION_NOTE = "rejection-note"
+
+
+class Series(NamedTuple):
+    number: int
+    modality: str
+    description: str
+
+
+SERIES: dict[str, Series] = {
+    ReportFormat.TID_1500: Series(9001, "SR", "Densa breast density"),
+    ReportFormat.CAD_SR: Series(9002, "SR", "Densa breast density only, no lesion CAD"),
+    ReportFormat.CAD_SR_SRT: Series(9003, "SR", "Densa breast density only, no lesion CAD"),
+    ReportFormat.SCORECARD: Series(9004, "OT", "Densa density scorecard, not a mammogram"),
+    ReportFormat.TID_1500_TEXT: Series(9005, "SR", "Densa breast density, as text"),
+    REJECTION_NOTE: Series(9006, "KO", "Densa rejection note"),
 }
-_REQUIRED = ("PatientName", "PatientID", "StudyID", "AccessionNumber", "ReferringPhysicianName")
 
 
 @dataclass(frozen=True)
@@ -38,6 +49,7 @@ class Subject:
     images: Sequence[StudyImage]
     format: ReportFormat
     predecessor: IssuedReport | None
+    device_uid: str
 
     @property
     def used(self) -> list[StudyImage]:
@@ -55,26 +67,32 @@ class Subject:
         home = self.predecessor and self.predecessor.study_uid
         return identity_source([r for r in self.cited if r.study_uid == home] or self.cited)
 
+    @cached_property
+    def issued_at(self) -> datetime:
+        return now_at(self.source)
 
-def item(**attributes: Any) -> Dataset:
-    dataset = Dataset()
-    for keyword, value in attributes.items():
-        setattr(dataset, keyword, value)
-    return dataset
+
+def now_at(source: ImageRecord) -> datetime:
+    """The time in the source's zone, since one zone holds for all times in an object."""
+    offset = source.order and source.order.time_zone
+    return datetime.now().astimezone(datetime.strptime(offset, "%z").tzinfo if offset else None)
 
 
 def reference(target: ImageRecord | IssuedReport) -> Dataset:
     return item(ReferencedSOPClassUID=target.sop_class_uid, ReferencedSOPInstanceUID=target.sop_uid)
 
 
-def place_in_study(report: Dataset, source: ImageRecord, series: tuple[int, str]) -> None:
-    """Make it the first object of a new series of ours, with this number and description."""
-    now = datetime.now()
-    _copy_identity(report, source)
-    report.file_meta = FileMetaDataset(item(TransferSyntaxUID=ExplicitVRLittleEndian))
+def place_in_study(report: Dataset, source: ImageRecord, series: Series, now: datetime) -> None:
+    """Make it the first object of a new series of ours."""
+    copy_identity(report, source)
+    report.file_meta = FileMetaDataset()
+    report.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    report.file_meta.ImplementationClassUID = IMPLEMENTATION_UID
+    report.file_meta.ImplementationVersionName = IMPLEMENTATION_VERSION
     report.StudyInstanceUID = source.study_uid
+    copy_order(report, source.order or Order())
     report.SeriesInstanceUID, report.SOPInstanceUID = generate_uid(None), generate_uid(None)
-    report.SeriesNumber, report.SeriesDescription = series
+    report.SeriesNumber, report.Modality, report.SeriesDescription = series
     report.InstanceNumber = 1
     report.Manufacturer = report.ManufacturerModelName = MANUFACTURER
     report.SoftwareVersions = __version__
@@ -85,14 +103,16 @@ def place_in_study(report: Dataset, source: ImageRecord, series: tuple[int, str]
 def complete_header(report: Dataset, subject: Subject) -> None:
     """Everything but the content. A successor stays in its predecessor's series."""
     before = subject.predecessor
-    place_in_study(report, subject.source, _SERIES[subject.format])
+    place_in_study(report, subject.source, SERIES[subject.format], subject.issued_at)
+    report.DeviceUID = subject.device_uid
     if before:
         report.InstanceNumber = before.number + 1
-        if before.study_uid == report.StudyInstanceUID:
+        # As text, OHIF shows only the first report of a series, which is the superseded one.
+        is_text = subject.format is ReportFormat.TID_1500_TEXT
+        if before.study_uid == report.StudyInstanceUID and not is_text:
             report.SeriesInstanceUID = before.series_uid
     if "ContentSequence" not in report:
         return
-    report.Modality = "SR"
     report.CompletionFlag, report.VerificationFlag = "COMPLETE", "UNVERIFIED"
     report.ReferencedPerformedProcedureStepSequence = []
     report.PerformedProcedureCodeSequence = []
@@ -102,41 +122,6 @@ def complete_header(report: Dataset, subject: Subject) -> None:
     ]
     if before:
         report.PredecessorDocumentsSequence = by_study([before])
-
-
-def identity_of(source: ImageRecord) -> Dataset:
-    """The patient and study attributes, decoded."""
-    dataset = Dataset()
-    _copy_identity(dataset, source)
-    decoded = read_dataset(BytesIO(_encoded(dataset)), False, True)
-    decoded.decode()
-    decoded.SpecificCharacterSet = "ISO_IR 192"
-    return decoded
-
-
-def _encoded(dataset: Dataset) -> bytes:
-    content = BytesIO()
-    dataset.save_as(content, implicit_vr=False, little_endian=True)
-    return content.getvalue()
-
-
-def _copy_identity(report: Dataset, source: ImageRecord) -> None:
-    """Names keep their bytes and character set. Values that no reader would accept are emptied."""
-    identity = {**dict.fromkeys(_REQUIRED, b""), **source.identity}
-    plain = {
-        keyword: identity.pop(keyword, b"").decode("ascii", "replace").strip(" \0")
-        for keyword in ("SpecificCharacterSet", "PatientSex", "StudyTime")
-    }
-    if plain["SpecificCharacterSet"]:
-        report.SpecificCharacterSet = plain["SpecificCharacterSet"].split("\\")
-    report.update(item(**{keyword: value.rstrip(b" \0") for keyword, value in identity.items()}))
-    report.PatientSex = plain["PatientSex"] if plain["PatientSex"] in ("F", "M", "O") else ""
-    time = plain["StudyTime"].replace(":", "")
-    valid = re.fullmatch(r"([01]\d|2[0-3])([0-5]\d([0-5]\d(\.\d{1,6})?)?)?", time)
-    report.StudyTime = time if valid else ""
-    dates = {"PatientBirthDate": source.patient.birth_date, "StudyDate": source.study_date}
-    for keyword, day in dates.items():
-        setattr(report, keyword, day.isoformat().replace("-", "") if day else "")
 
 
 def by_study(targets: Iterable[ImageRecord | IssuedReport]) -> list[Dataset]:

@@ -5,10 +5,9 @@ from pydicom.uid import KeyObjectSelectionDocumentStorage, SecondaryCaptureImage
 
 from densa.dicom.record import ImageRecord
 from densa.dicom.rejection import TITLES
+from densa.dicom.values import item
 from densa.protocol.work import IssuedReport
-from densa.reports.header import by_study, item, place_in_study, reference
-
-_SERIES = 9006, "Densa rejection note"
+from densa.reports.header import REJECTION_NOTE, SERIES, by_study, now_at, place_in_study, reference
 
 
 def build(target: IssuedReport, source: ImageRecord, title: str) -> Dataset:
@@ -21,7 +20,6 @@ def build(target: IssuedReport, source: ImageRecord, title: str) -> Dataset:
     )
     note = item(
         SOPClassUID=KeyObjectSelectionDocumentStorage,
-        Modality="KO",
         ValueType="CONTAINER",
         ConceptNameCodeSequence=[
             item(CodeValue=title, CodingSchemeDesignator="DCM", CodeMeaning=TITLES[title])
@@ -32,5 +30,6 @@ def build(target: IssuedReport, source: ImageRecord, title: str) -> Dataset:
         CurrentRequestedProcedureEvidenceSequence=by_study([target]),
         ReferencedPerformedProcedureStepSequence=[],
     )
-    place_in_study(note, source.model_copy(update={"study_uid": target.study_uid}), _SERIES)
+    source = source.model_copy(update={"study_uid": target.study_uid})
+    place_in_study(note, source, SERIES[REJECTION_NOTE], now_at(source))
     return note

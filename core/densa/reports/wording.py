@@ -60,8 +60,17 @@ def headline(assessment: Assessment) -> str:
     return f"BI-RADS density {stated}. {MQSA[assessment.category]}"
 
 
+def short_headline(assessment: Assessment) -> str:
+    if not assessment.category:
+        return headline(assessment)
+    stated = letter(assessment.category, assessment.borderline)
+    return f"BI-RADS density {stated} for the study, unverified"
+
+
 def chances(grade: Grade) -> str:
-    return ", ".join(f"{c} {p:.0%}" for c, p in zip(CATEGORIES, grade.probabilities, strict=True))
+    """Named as probabilities, since "b 55%" alone reads as a percent density."""
+    each = (f"{c} {p:.0%}" for c, p in zip(CATEGORIES, grade.probabilities, strict=True))
+    return f"Probability of {', '.join(each)}"
 
 
 def summary(assessment: Assessment, replaces: bool) -> list[str]:

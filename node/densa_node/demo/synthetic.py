@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
 
+from densa.dicom.values import item
 from densa.grading.terms import SLOTS, Side, View
-from densa.reports.header import item
 from densa.reports.wording import VIEWS
 
 _ROWS, _COLUMNS = 768, 624

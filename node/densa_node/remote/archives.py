@@ -15,8 +15,8 @@ from pynetdicom.dimse_primitives import C_STORE
 from pynetdicom.status import STATUS_PENDING, code_to_category
 
 from densa.dicom.syntaxes import LOSSLESS, LOSSY
+from densa.dicom.values import item
 from densa.logs import describe_fault
-from densa.reports.header import item
 from densa.settings import Peer, Settings
 from densa_node.remote.peers import Rejected, Unreachable, associated, web_session
 

@@ -6,7 +6,7 @@ from densa.dicom.record import ImageRecord
 from densa.grading.assembly import Copy, Exam, assemble, identity_source
 from densa.grading.assessment import Assessment
 from densa.grading.failure import Failure
-from densa.reports.header import identity_of
+from densa.reports.identity import identity_of
 from densa_node.storage.rows import Image, Study
 
 PROBABILITY_NOISE = 0.02
@@ -102,7 +102,9 @@ def _header_was_corrected(study: Study, exam: StudyExam) -> bool:
     current = [copy for uid, copy in exam.copies.items() if uid in uids]
     if not current or {copy.id for copy in current} == {image.id for image in cited}:
         return False
-    return _header([image.record for image in cited]) != _header([c.record for c in current])
+    before, after = [image.record for image in cited], [copy.record for copy in current]
+    orders = [identity_source(records).order for records in (before, after)]
+    return _header(before) != _header(after) or (all(orders) and orders[0] != orders[1])
 
 
 def _header(records: Sequence[ImageRecord]) -> object:
