@@ -127,6 +127,7 @@ class Study(Row):
     images: Mapped[list["Image"]] = relationship(
         back_populates="study", order_by="Image.id", cascade="all, delete-orphan"
     )
+    attributes: Mapped["StudyAttributes"] = relationship(cascade="all, delete-orphan")
     reports: Mapped[list["ReportRow"]] = relationship(
         back_populates="study", order_by="ReportRow.id", cascade="all, delete-orphan"
     )
@@ -159,6 +160,30 @@ SHADOWS_REAL_STUDY = Study.trial & exists().where(
 """A trial of an exam that the node also has for real. Nothing outside the console sees it."""
 
 
+class StudyAttributes(Row):
+    """A study's DICOM attributes, in rows that are short enough to search them all."""
+
+    __tablename__ = "study_attributes"
+
+    study_id: Mapped[int] = mapped_column(
+        ForeignKey("studies.id", ondelete="CASCADE"), primary_key=True
+    )
+    patient_id: Mapped[str] = mapped_column(index=True)
+    issuer: Mapped[str]
+    patient_name: Mapped[str]
+    birth_date: Mapped[str]
+    sex: Mapped[str]
+    accession: Mapped[str] = mapped_column(index=True)
+    date: Mapped[str]
+    time: Mapped[str]
+    identifier: Mapped[str]
+    description: Mapped[str]
+    referrer: Mapped[str]
+    patient_name_upper: Mapped[str]
+    """SQLite knows the upper case of ASCII only."""
+    referrer_upper: Mapped[str]
+
+
 class Image(Row):
     """One received copy of an object, mammogram or not. Its header never changes."""
 
@@ -166,6 +191,12 @@ class Image(Row):
     __table_args__ = (
         Index("ix_images_pending", "attempts", "age", "id", **_where("pending = 1")),
         Index("ix_images_lease", "lease_id", **_where("lease_id IS NOT NULL")),
+        Index(
+            "ix_images_held",
+            *("study_id", "file", "modality", "sop_class_uid"),
+            *("series_number", "series_description", "number"),
+            **_where("file IS NOT NULL"),
+        ),
         {"sqlite_autoincrement": True},
     )
 
@@ -175,6 +206,10 @@ class Image(Row):
     series_uid: Mapped[str] = mapped_column(index=True)
     sop_uid: Mapped[str] = mapped_column(index=True)
     modality: Mapped[str]
+    sop_class_uid: Mapped[str] = mapped_column(server_default="")
+    series_number: Mapped[int | None]
+    series_description: Mapped[str] = mapped_column(server_default="")
+    number: Mapped[int] = mapped_column(server_default=text("0"))
     header: Mapped[str]
     file: Mapped[str | None] = mapped_column(unique=True)
     """Its name in the spool; None once it is purged."""
@@ -237,6 +272,7 @@ class Rejection(Row):
 
 class ReportRow(Row):
     __tablename__ = "reports"
+    __table_args__ = (Index("ix_reports_kind", "study_id", "format", "sop_class_uid", "number"),)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     study_id: Mapped[int] = _of_study()
@@ -294,6 +330,15 @@ class DestinationRow(Row):
     name: Mapped[str] = mapped_column(primary_key=True)
     rules: Mapped[dict[str, Any]]
     """Its address and what it takes, without credentials."""
+
+
+class Installation(Row):
+    """One row."""
+
+    __tablename__ = "installation"
+
+    device_uid: Mapped[str] = mapped_column(primary_key=True)
+    """By which this node's reports name it."""
 
 
 class Pull(Row):

@@ -10,7 +10,8 @@ from densa.dicom.record import ImageRecord
 from densa.grading.assembly import find_exam
 from densa.grading.failure import Cause
 from densa.settings import PULL_SENDER
-from densa_node.storage.rows import Image, State, Study
+from densa_node.storage.attributes import image_columns, set_columns, study_columns
+from densa_node.storage.rows import Image, State, Study, StudyAttributes
 from densa_node.storage.spool import Incoming
 from densa_node.workflow.evidence import apply_rejections, contest, inherited_exclusion, is_disowned
 from densa_node.workflow.lifecycle import Lifecycle, examine_again
@@ -96,6 +97,7 @@ class Filing:
             received_at=now,
             age=_days_old(record, now),
             trial=trial,
+            attributes=StudyAttributes(**study_columns(record)),
         )
         self.session.add(study)
         self.session.flush()
@@ -124,6 +126,7 @@ class Filing:
         was_purged = not image.file
         self.data.release([image])
         image.file = incoming.name
+        set_columns(image, image_columns(self.record))
         self.life.set_purged(self.study, False)
         has_failed = image.cause is not None and not Cause(image.cause).is_permanent
         if image.pending or has_failed or was_purged:
@@ -145,6 +148,7 @@ class Filing:
             series_uid=record.series_uid,
             sop_uid=record.sop_uid,
             modality=record.modality,
+            **image_columns(record),
             header=record.model_dump_json(),
             file=incoming.name,
             checksum=incoming.checksum,

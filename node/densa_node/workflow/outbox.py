@@ -7,12 +7,16 @@ withdrawal depends on no worker and no model.
 import zlib
 from collections.abc import Iterable, Sequence
 
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
 from densa.dicom.rejection import FOR_PATIENT_SAFETY, FOR_QUALITY
 from densa.grading.assembly import identity_source
 from densa.grading.terms import ReportFormat
 from densa.protocol.work import IssuedReport, Report, StudyImage, StudyJob
 from densa.settings import Destination
-from densa_node.storage.rows import DamagedRow, Delivery, ReportRow, Study
+from densa_node.storage.ledger import session_of
+from densa_node.storage.rows import DamagedRow, Delivery, Installation, ReportRow, Study
 from densa_node.workflow.owed import owed, wants
 
 
@@ -79,6 +83,7 @@ def _report(study: Study, form: ReportFormat) -> ReportRow | None:
         formats={form},
         formats_without_category={form},
         predecessors=predecessors(study, study.issue),
+        device_uid=device_uid(session_of(study)),
     )
     return next(iter(add_reports(study, build_reports(assessment, job))), None)
 
@@ -94,3 +99,7 @@ def _rejection_note(study: Study, target: ReportRow) -> ReportRow:
     source = identity_source([i.record for i in study.cited_images if i.is_readable])
     (note,) = add_reports(study, [build_rejection_note(target.issued, source, title)], target)
     return note
+
+
+def device_uid(session: Session) -> str:
+    return session.scalars(select(Installation.device_uid)).one()

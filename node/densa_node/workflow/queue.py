@@ -23,7 +23,7 @@ from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Image, LeaseRow, Study
 from densa_node.workflow.exams import StudyExam, exam_of
 from densa_node.workflow.lifecycle import MAX_ATTEMPTS, RETRY_SECONDS, Lifecycle
-from densa_node.workflow.outbox import predecessors, wanted_formats
+from densa_node.workflow.outbox import device_uid, predecessors, wanted_formats
 from densa_node.workflow.review import review
 
 log = logging.getLogger(__name__)
@@ -167,6 +167,7 @@ class WorkQueue:
             formats=wanted_formats(study, places, with_category=True),
             formats_without_category=wanted_formats(study, places, with_category=False),
             predecessors=predecessors(study, study.issue + 1),
+            device_uid=device_uid(session),
         )
         lease_id = self._new_lease(session, model)
         self._life.lease(study, lease_id)

@@ -1,5 +1,6 @@
 """Decide what a study needs once its wait is over and its images have been examined."""
 
+from densa_node.storage.attributes import set_columns, study_columns
 from densa_node.storage.rows import Study
 from densa_node.workflow.exams import StudyExam, category_holds, exam_of
 from densa_node.workflow.lifecycle import Lifecycle, examine_again
@@ -46,3 +47,4 @@ def _take_details(study: Study, exam: StudyExam) -> None:
         source = exam.source
         study.patient_name, study.study_date = source.patient.name, source.study_date
         study.accession = source.accession or study.accession
+        set_columns(study.attributes, study_columns(source))
