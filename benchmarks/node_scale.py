@@ -9,7 +9,8 @@ import requests
 from sqlalchemy import text
 
 from densa.settings import Settings
-from densa_node.storage.data_folder import DataFolder, prepare
+from densa_node.storage.data_folder import DataFolder
+from densa_node.storage.rows import Image, ReportRow, Row, Study, StudyAttributes
 from harness import HEADERS, SMALL_SIZE, Server, densa, drawn_exam, scratch, storescu, write_study
 
 
@@ -38,24 +39,53 @@ def senders() -> Iterator[str]:
 
 
 def _grow(data: Path, first: int, last: int) -> None:
-    """Finished studies with four images each, a hundred a day back from today."""
-    prepare(Settings(data_dir=data))
+    """Copies of the ledger's first study, which the node made, with its images, result and
+    report. They are a hundred a day back from today, and the last 5,000 still have their files."""
     ledger = DataFolder(Settings(data_dir=data)).ledger
     numbers = (
         f"WITH RECURSIVE n(i) AS (SELECT {first} UNION ALL SELECT i + 1 FROM n WHERE i < {last})"
     )
+    day = f"date('now', '-' || (({last} - i) / 100) || ' days')"
+    patient = {"patient_id": "'P' || (i * 7919 % 300000)", "accession": "'A' || i"}
+    own = {"id": "NULL", "study_id": "i", "study_uid": "'1.' || i"}
+    own |= {"series_uid": "'2.' || i || '.' || id", "sop_uid": "'3.' || i || '.' || id"}
+    changes: dict[type[Row], dict[str, str]] = {
+        Study: {
+            **patient,
+            "id": "i",
+            "study_uid": "'1.' || i",
+            "patient_name": "'NAME^' || i",
+            "study_date": day,
+            "scanner": "'ROOM ' || (i % 4)",
+            "state": "iif(i % 50, 'delivered', 'not_assessed')",
+            "category": "char(97 + i % 7 % 4)",
+            "purged": "1",
+        },
+        StudyAttributes: {
+            **patient,
+            **dict.fromkeys(("patient_name", "patient_name_upper"), "'NAME^' || i"),
+            "study_id": "i",
+            "date": f"replace({day}, '-', '')",
+            "description": "iif(i % 9, 'MAMMO SCREENING BILATERAL', 'MAMMO DIAGNOSTIC LEFT')",
+        },
+        Image: {
+            **own,
+            "file": f"iif(i > {last} - 5000, 'absent-' || i || '-' || id, NULL)",
+            **dict.fromkeys(("features", "thumbnail"), "NULL"),
+        },
+        ReportRow: own,
+    }
     with ledger.writing() as session:
-        for statement in (
-            "INSERT INTO studies (id, study_uid, patient_id, patient_name, accession, study_date,"
-            " scanner, senders, received_at, state, age, attempts, category, issue, keep, trial, purged, cited, finished_at)"
-            " SELECT i, '1.' || i, 'P' || (i * 7919 % 300000), 'NAME^' || i,"
-            " 'A' || i, date('now', '-' || (i % 5000) || ' days'), 'ROOM ' || (i % 4), '[]', 0,"
-            " iif(i % 50, 'delivered', 'not_assessed'), 0, 0, char(97 + i % 7 % 4), 1, 0, 0, 1, '[]', 0 FROM n",
-            "INSERT INTO images (study_id, study_uid, series_uid, sop_uid, modality, header,"
-            " received_at, pending, age, attempts) SELECT i, '1.' || i, '2.' || i,"
-            " '3.' || i || '.' || column1, 'MG', '{}', 0, 0, 0, 0 FROM n, (VALUES (1), (2), (3), (4))",
-        ):
-            session.execute(text(f"{numbers} {statement}"))
+        for row, changed in changes.items():
+            names = [column.name for column in row.__table__.columns]
+            values = ", ".join(changed.get(name, name) for name in names)
+            model = f"SELECT * FROM {row.__tablename__} WHERE {'id' if row is Study else 'study_id'} = 1"
+            insert = f"INSERT INTO {row.__tablename__} ({', '.join(names)})"
+            session.execute(
+                text(
+                    f"{numbers}, model AS MATERIALIZED ({model}) {insert} SELECT {values} FROM n CROSS JOIN model"
+                )
+            )
     ledger.close()
 
 
@@ -73,14 +103,27 @@ def ledger() -> Iterator[str]:
         "/dicom-web/studies?limit=50",
         "/dicom-web/studies?AccessionNumber=DEMO&limit=1",
         "/dicom-web/studies?PatientName=*NOBODY*",
+        "/dicom-web/studies",
+        "/dicom-web/studies?StudyDescription=*DIAGNOSTIC*",
+        "/dicom-web/studies?StudyDescription=*BIOPSY*",
+        "/dicom-web/studies?StudyDate=20150101-20151231&ModalitiesInStudy=MG",
+        "/dicom-web/studies?ModalitiesInStudy=CT",
+        "/dicom-web/studies?StudyTime=2300-",
+        "/dicom-web/series?SeriesDescription=*NOTHING*",
+        "/dicom-web/series?Modality=SR",
+        "/dicom-web/instances?InstanceNumber=99",
+        "/dicom-web/studies/1.31337/series",
+        "/dicom-web/studies?offset=10000&limit=100",
     )
     with scratch() as data:
-        for first, last in ((1, 50_000), (51_001, 501_000)):
+        with densa(data=data) as node:
+            _burst(node, 1, 1)
+        for first, last in ((2, 50_000), (51_001, 501_000)):
             _grow(data, first, last)
             with densa(data=data) as node:
                 _burst(node, 3, 3)
                 yield f"{last // 50_000 * 50_000:,} studies | {_burst(node, 60, 3):.3f} s a small study"
-                for path in paths if first > 1 else ():
+                for path in paths if first > 2 else ():
                     yield f"GET {path} | {statistics.median(_get(node, path) for _ in range(3)):.0f} ms"
 
 

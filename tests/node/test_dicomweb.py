@@ -9,9 +9,10 @@ import pytest
 import requests
 from dicomweb_client.api import DICOMwebClient
 from pydicom import dcmread, uid
+from pydicom.dataset import Dataset
 
 from densa_node.demo.run import free_port
-from support.exams import encoded, exam, image, save, uids, wavelet
+from support.exams import changed, encoded, exam, image, save, uids, wavelet
 from support.peers import Orthanc, dcmtk, program, run, running, storescu
 from support.processes import DENSA, eventually
 
@@ -146,8 +147,60 @@ def test_qido_matches_and_pages(start_node):
     assert find(PatientID="A") == find(ModalitiesInStudy="CT") == find(offset=4) == []
     assert sorted(find(limit=3) + find(limit=3, offset=3)) == sorted(people)
     assert "additional results" in node.http("GET", "/dicom-web/studies?limit=3").headers["Warning"]
-    for query in ("Nonsense=1", "limit=-1", "StudyDate=yesterday"):
+    assert find(Nonsense=1, **{"00400275.00401001": "7", "_": "1700"}) == sorted(people)
+    warning = node.http("GET", "/dicom-web/studies", params={'a"\r\nb': 1}).headers["Warning"]
+    assert warning == '299 densa "these keys are not matched on: a???b"'
+    for query in ("PatientID=%00", "limit=-1", "StudyDate=yesterday"):
         assert node.http("GET", f"/dicom-web/studies?{query}").status_code == 400
+
+
+def test_qido_finds_and_describes_series_and_follows_a_correction(start_node, pacs):
+    node = start_node(send_to=[pacs.address])
+    images = exam(
+        SpecificCharacterSet=["", "ISO 2022 IR 87"],
+        PatientName="Yamada^Hanako=山田^花子",
+        StudyDescription="Screening",
+        StudyTime="0930",
+        SeriesNumber=7,
+        SeriesDescription="2D [routine]",
+    )
+    stow(node, body(*map(encoded, images)))
+    pacs.wait()
+
+    def find(level, **query):
+        response = node.http("GET", f"/dicom-web/{level}", params=query)
+        return [] if response.status_code == 204 else [*map(Dataset.from_json, response.json())]
+
+    series = find("series", StudyDescription="Scr*", ModalitiesInStudy="SR")
+    assert [(one.SeriesNumber, one.SeriesDescription) for one in series] == [
+        *[(7, "2D [routine]")] * 4,
+        (9001, "Densa breast density"),
+    ]
+    assert series[0].PatientName == "Yamada^Hanako=山田^花子"
+    for level, query, count in (
+        ("series", {"SeriesDescription": "*[routine]"}, 4),
+        ("series", {"SeriesNumber": "9001"}, 1),
+        ("series", {"SeriesNumber": "9001", "Modality": "MG"}, 0),
+        ("instances", {"SeriesDescription": "Densa*", "InstanceNumber": "1"}, 1),
+        ("studies", {"PatientName": "yamada^hanako", "PatientBirthDate": "-19800101"}, 1),
+        ("studies", {"PatientName": "*山田*", "StudyTime": "093000-10"}, 1),
+        ("studies", {"StudyTime": "-092959"}, 0),
+    ):
+        assert len(find(level, **query)) == count, query
+    stow(node, body(*map(encoded, changed(images, StudyDescription="Diagnostic"))))
+    pacs.wait(2)
+    assert find("studies", StudyDescription="Diagnostic")
+    assert not find("studies", StudyDescription="Screening")
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+def test_a_bare_data_set_is_stored_and_served_as_a_file(start_node, explicit):
+    node, sent = start_node(), image()
+    Dataset(sent).save_as(bare := BytesIO(), implicit_vr=not explicit, little_endian=True)
+    assert counts(stow(node, body(bare.getvalue())))[:2] == (200, 1)
+    (back,) = client_of(node).retrieve_study(sent.StudyInstanceUID)
+    assert back.file_meta.MediaStorageSOPInstanceUID == sent.SOPInstanceUID
+    assert np.array_equal(back.pixel_array, sent.pixel_array)
 
 
 @pytest.mark.parametrize(("convert", "flag"), [("+ti", "-xi"), ("+tb", "-xb")])

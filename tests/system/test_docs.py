@@ -20,7 +20,7 @@ from densa.reports.wording import COMPOSITIONS
 from densa.settings import Destination, Settings, Tls
 from densa_node.dimse import listener
 from densa_node.storage import spool
-from densa_node.web.dicomweb.qido import MATCHING_KEYS
+from densa_node.web.dicomweb.matching import MATCHING_KEYS
 from densa_worker.imaging.decoding import DECODED
 from support.exams import exam
 from support.peers import ROOT

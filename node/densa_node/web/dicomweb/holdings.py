@@ -2,48 +2,41 @@
 
 import zlib
 from collections.abc import Collection
-from dataclasses import dataclass
 from io import BytesIO
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote
 
 from fastapi import Request
 from fastapi.responses import JSONResponse
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Select, case, select
 from sqlalchemy.orm import Session
 
-from densa.grading.terms import ReportFormat
+from densa.reports.header import SERIES
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import NotFound
 from densa_node.storage.rows import SHADOWS_REAL_STUDY, Image, ReportRow, State, Study
-
-IMAGE_IS_HELD = Image.file.is_not(None)
-# As in the outbox: never a superseded report, and no category that is being looked at again.
-REPORT_IS_HELD = (
-    ReportRow.packed.is_not(None)
-    & (ReportRow.issue == Study.issue)
-    & (ReportRow.category.is_(None) | (Study.state != State.WAITING))
-)
-
-
-_MODALITIES = {ReportFormat.SCORECARD: "OT", "rejection-note": "KO"}
 
 
 class DicomJson(JSONResponse):
     media_type = "application/dicom+json"  # with a charset, dicomweb-client reads nothing
 
 
-@dataclass(frozen=True)
-class Instance:
+class Instance(NamedTuple):
     study_id: int
     study_uid: str
     series_uid: str
     sop_uid: str
     sop_class_uid: str
     modality: str
+    series_number: int | None
+    series_description: str
     number: int
     source: str | int
     """An image's name in the spool, or a report's row."""
+
+    @property
+    def uids(self) -> tuple[str, str, str]:
+        return self.study_uid, self.series_uid, self.sop_uid
 
     def open(self, data: DataFolder) -> BinaryIO:
         if isinstance(self.source, str):
@@ -54,28 +47,53 @@ class Instance:
         raise NotFound("the report has just been removed")
 
 
+class Holder(NamedTuple):
+    """A table of instances."""
+
+    table: type[Image] | type[ReportRow]
+    is_held: ColumnElement[bool]
+    """A condition on this table and `Study`."""
+    derived: dict[str, Any]
+    """The fields of `Instance` that are not columns of the same name."""
+
+    def column(self, field: str) -> ColumnElement[Any]:
+        return self.derived[field] if field in self.derived else getattr(self.table, field)
+
+    def held(self, *columns: Any) -> Select[Any]:
+        query = select(*columns).join_from(self.table, Study)
+        return query.where(self.is_held, ~SHADOWS_REAL_STUDY)
+
+
+def _by_format(field: str) -> ColumnElement[Any]:
+    values = {str(form): getattr(series, field) for form, series in SERIES.items()}
+    return case(values, value=ReportRow.format)
+
+
+IMAGES = Holder(Image, Image.file.is_not(None), {"source": Image.file})
+REPORTS = Holder(
+    ReportRow,
+    # As in the outbox: never a superseded report, and no category that is being looked at again.
+    ReportRow.packed.is_not(None)
+    & (ReportRow.issue == Study.issue)
+    & (ReportRow.category.is_(None) | (Study.state != State.WAITING)),
+    {
+        "source": ReportRow.id,
+        "modality": _by_format("modality"),
+        "series_number": _by_format("number"),
+        "series_description": _by_format("description"),
+    },
+)
+HOLDERS = IMAGES, REPORTS
+
+
 def instances_of(session: Session, study_ids: Collection[int]) -> list[Instance]:
-    images = select(Image).where(Image.study_id.in_(study_ids), IMAGE_IS_HELD).order_by(Image.id)
-    reports = select(ReportRow).join(Study).where(Study.id.in_(study_ids), REPORT_IS_HELD)
-    found = []
-    newest = {(i.study_id, i.sop_uid): i for i in session.scalars(images) if i.is_readable}
-    for image in newest.values():
-        record = image.record
-        uids = record.study_uid, record.series_uid, record.sop_uid, record.sop_class_uid
-        number = int(record.instance_number)
-        found.append(Instance(image.study_id, *uids, record.modality, number, str(image.file)))
-    for row in session.scalars(reports.order_by(ReportRow.id)):
-        uids = row.study_uid, row.series_uid, row.sop_uid, row.sop_class_uid
-        modality = _MODALITIES.get(row.format, "SR")
-        found.append(Instance(row.study_id, *uids, modality, row.number, row.id))
-    return found
-
-
-def holding(column: str, values: Collection[str]) -> ColumnElement[bool]:
-    """Studies with an image or a report that has one of these UIDs."""
-    images = select(Image.study_id).where(getattr(Image, column).in_(values))
-    reports = select(ReportRow.study_id).where(getattr(ReportRow, column).in_(values))
-    return Study.id.in_(images.union(reports)) & ~SHADOWS_REAL_STUDY
+    """Of several copies of an image, the newest."""
+    found = {}
+    for holder in HOLDERS:
+        query = holder.held(*map(holder.column, Instance._fields)).where(Study.id.in_(study_ids))
+        for instance in map(Instance._make, session.execute(query.order_by(holder.table.id))):
+            found[instance.study_id, instance.sop_uid] = instance
+    return list(found.values())
 
 
 def retrieve_url(request: Request, *uids: str) -> str:

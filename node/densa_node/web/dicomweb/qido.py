@@ -3,59 +3,37 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import date
-from fnmatch import fnmatchcase
+from functools import cache
 from itertools import islice
+from typing import Any, NamedTuple
 
 from fastapi import APIRouter, HTTPException, Request, Response
-from pydicom.datadict import keyword_for_tag, tag_for_keyword
-from pydicom.dataset import Dataset
-from sqlalchemy import ColumnElement, select
+from pydicom.datadict import dictionary_VR, keyword_for_tag, tag_for_keyword
+from sqlalchemy import Row
 from sqlalchemy.orm import Session
 
-from densa.dicom.values import texts
-from densa.reports.header import identity_of, item
-from densa_node.storage.rows import SHADOWS_REAL_STUDY, Study
-from densa_node.web.dicomweb.holdings import (
-    IMAGE_IS_HELD,
-    REPORT_IS_HELD,
-    DicomJson,
-    Instance,
-    holding,
-    instances_of,
-    retrieve_url,
+from densa_node.storage.attributes import STUDY_COLUMNS
+from densa_node.web.dicomweb.holdings import DicomJson, Instance, instances_of, retrieve_url
+from densa_node.web.dicomweb.matching import (
+    LEVELS,
+    MATCHING_KEYS,
+    MODALITIES,
+    Keys,
+    matching_instances,
+    matching_studies,
 )
 from densa_node.web.services import TheNode
-from densa_node.workflow.exams import readable_exam_of
 
 router = APIRouter()
 
 MAX_RESULTS = 1000
-_LEVELS = ("studies", "series", "instances")
-_UIDS = {
-    "StudyInstanceUID": "study_uid",
-    "SeriesInstanceUID": "series_uid",
-    "SOPInstanceUID": "sop_uid",
-}
-_TEXTS = {
-    "PatientID": Study.patient_id,
-    "PatientName": Study.patient_name,
-    "AccessionNumber": Study.accession,
-}
-MATCHING_KEYS = {
-    "studies": (
-        "StudyInstanceUID",
-        *_TEXTS,
-        "StudyDate",
-        "StudyTime",
-        "StudyID",
-        "StudyDescription",
-        "ReferringPhysicianName",
-        "ModalitiesInStudy",
-    ),
-    "series": ("SeriesInstanceUID", "Modality"),
-    "instances": ("SOPInstanceUID", "SOPClassUID", "InstanceNumber"),
-}
+_NAME_GROUPS = ("Alphabetic", "Ideographic", "Phonetic")
+
+
+class _Match(NamedTuple):
+    attributes: Row[Any]
+    levels: tuple[Sequence[Instance], ...]
+    """The instances of its study, then of its series, then itself, as far as its own level."""
 
 
 @router.get("/studies")
@@ -65,26 +43,21 @@ MATCHING_KEYS = {
 @router.get("/studies/{StudyInstanceUID}/instances")
 @router.get("/studies/{StudyInstanceUID}/series/{SeriesInstanceUID}/instances")
 def search(request: Request, node: TheNode) -> Response:
-    depth = _LEVELS.index(request.url.path.rpartition("/")[2]) + 1
+    depth = list(LEVELS).index(request.url.path.rpartition("/")[2]) + 1
     keys, ignored, offset, limit = _parse(request, depth)
     with node.data.ledger.reading() as session:
-        matches = (
-            result
-            for result in _candidates(request, session, depth, keys)
-            if all(_matches(result, keyword, wanted) for keyword, wanted in keys.items())
-        )
-        page = list(islice(matches, offset, offset + limit + 1))
+        page = list(islice(_matches(session, keys, depth), offset, offset + limit + 1))
     warnings = [f"these keys are not matched on: {', '.join(ignored)}"] if ignored else []
     if len(page) > limit:
         warnings.append("There are additional results that can be requested")
     headers = {"Warning": ", ".join(f'299 densa "{text}"' for text in warnings)} if warnings else {}
     if not page[:limit]:
         return Response(status_code=204, headers=headers)
-    return DicomJson([result.to_json_dict() for result in page[:limit]], headers=headers)
+    return DicomJson([_described(request, match) for match in page[:limit]], headers=headers)
 
 
-def _parse(request: Request, depth: int) -> tuple[dict[str, str], list[str], int, int]:
-    supported = [key for level in _LEVELS[:depth] for key in MATCHING_KEYS[level]]
+def _parse(request: Request, depth: int) -> tuple[Keys, list[str], int, int]:
+    supported = [key for keys in list(MATCHING_KEYS.values())[:depth] for key in keys]
     keys, ignored, paging = {}, [], {"offset": 0, "limit": MAX_RESULTS}
     for name, value in {**request.query_params, **request.path_params}.items():
         keyword = keyword_for_tag(int(name, 16)) if re.fullmatch("[0-9a-fA-F]{8}", name) else name
@@ -92,96 +65,69 @@ def _parse(request: Request, depth: int) -> tuple[dict[str, str], list[str], int
             if not re.fullmatch("[0-9]{1,9}", value):
                 raise HTTPException(400, f"{name} must be a whole number")
             paging[name] = int(value)
-        elif name in ("includefield", "fuzzymatching"):
+        elif name in ("includefield", "fuzzymatching") or not value.strip("*"):
             continue
-        elif not (keyword and tag_for_keyword(keyword)):
-            raise HTTPException(400, "a query key is not a DICOM attribute")
-        elif value.strip("*") and keyword in supported:
+        elif keyword in supported:
             keys[keyword] = value
-        elif value.strip("*"):
-            ignored.append(keyword)
-    return keys, ignored, paging["offset"], min(paging["limit"], MAX_RESULTS)
+        else:  # PS3.18 8.3: a parameter that is not supported is ignored
+            ignored.append(re.sub(r"[^A-Za-z0-9._-]", "?", (keyword or name)[:64]))
+    return keys, ignored[:20], paging["offset"], min(paging["limit"], MAX_RESULTS)
 
 
-def _narrowed(keys: dict[str, str]) -> Iterator[ColumnElement[bool]]:
-    """Conditions that let the ledger's indexes pass over most of what `_matches` would refuse."""
-    for keyword, value in keys.items():
-        if keyword in _UIDS:
-            yield holding(_UIDS[keyword], re.split(r"[,\\]", value))
-        elif keyword == "PatientName":
-            pattern = re.sub(r"([/%_])", r"/\1", value.upper().rstrip("^"))
-            yield Study.patient_name.like(pattern.translate({42: "%", 63: "_"}) + "%", "/")
-        elif keyword in _TEXTS and (start := re.split(r"[*?]", value)[0]):
-            yield _TEXTS[keyword].between(start, start + "\U0010ffff")
-        elif keyword == "StudyDate":
-            first, last = _range(value)
-            try:
-                ends = (
-                    date.fromisoformat(first or "00010101"),
-                    date.fromisoformat(last or "99991231"),
-                )
-            except ValueError:
-                raise HTTPException(400, "StudyDate is not YYYYMMDD or a range of such") from None
-            yield Study.study_date.between(*ends)
-
-
-def _candidates(
-    request: Request, session: Session, depth: int, keys: dict[str, str]
-) -> Iterator[Dataset]:
-    held = Study.images.any(IMAGE_IS_HELD) | Study.reports.any(REPORT_IS_HELD)
-    query = (
-        select(Study).where(*_narrowed(keys), held, ~SHADOWS_REAL_STUDY).order_by(Study.id.desc())
-    )
-    for studies in session.scalars(query.execution_options(yield_per=50)).partitions():
-        members = defaultdict(list)
-        for instance in instances_of(session, [study.id for study in studies]):
+def _matches(session: Session, keys: Keys, depth: int) -> Iterator[_Match]:
+    for studies in matching_studies(session, keys):
+        ids = [study.study_id for study in studies]
+        members, wanted = defaultdict(list), matching_instances(session, ids, keys)
+        for instance in instances_of(session, ids):
             members[instance.study_id].append(instance)
         for study in studies:
-            if (exam := readable_exam_of(study)).copies:
-                yield from _describe(
-                    request, identity_of(exam.source), members[study.id], (), depth
-                )
+            for levels in _grouped(members[study.study_id], depth):
+                if any(instance.source in wanted for instance in levels[-1]):
+                    yield _Match(study, levels)
 
 
-def _describe(
-    request: Request, above: Dataset, members: Sequence[Instance], path: tuple[str, ...], depth: int
-) -> Iterator[Dataset]:
-    """A result for each entity at `depth`, carrying the attributes of those above it."""
-    keyword, column = list(_UIDS.items())[len(path)]
+def _grouped(
+    members: Sequence[Instance], depth: int, above: tuple[Sequence[Instance], ...] = ()
+) -> Iterator[tuple[Sequence[Instance], ...]]:
+    """The `levels` of each study, series or instance among these."""
+    if len(above) == depth:
+        yield above
+        return
     groups = defaultdict(list)
     for instance in members:
-        groups[getattr(instance, column)].append(instance)
-    for uid, group in groups.items():
-        own = [
-            item(
-                ModalitiesInStudy=sorted({instance.modality for instance in group}),
-                NumberOfStudyRelatedSeries=len({instance.series_uid for instance in group}),
-                NumberOfStudyRelatedInstances=len(group),
-            ),
-            item(Modality=group[0].modality, NumberOfSeriesRelatedInstances=len(group)),
-            item(SOPClassUID=group[0].sop_class_uid, InstanceNumber=group[0].number),
-        ][len(path)]
-        result = item(**{keyword: uid}, RetrieveURL=retrieve_url(request, *path, uid))
-        result.update({element.tag: element for element in (*above, *own, *result)})
-        if len(path) + 1 == depth:
-            yield result
-        else:
-            yield from _describe(request, result, group, (*path, uid), depth)
+        groups[instance.uids[len(above)]].append(instance)
+    for group in groups.values():
+        yield from _grouped(group, depth, (*above, group))
 
 
-def _matches(result: Dataset, keyword: str, wanted: str) -> bool:
-    """PS3.4 C.2.2.2: UID lists, ranges, and wildcards. Names ignore case."""
-    values = texts(result, keyword)
-    if keyword.endswith("UID") or keyword == "ModalitiesInStudy":
-        return bool(set(values) & set(re.split(r"[,\\]", wanted)))
-    if keyword in ("StudyDate", "StudyTime"):
-        first, last = _range(wanted)
-        return any(first <= value and value[: len(last)] <= last for value in values)
-    if keyword.endswith("Name"):
-        values, wanted = [v.upper().rstrip("^") for v in values], wanted.upper().rstrip("^")
-    return any(fnmatchcase(value, wanted.replace("[", "[[]")) for value in values)
+def _described(request: Request, match: _Match) -> dict[str, Any]:
+    study, first = match.levels[0], match.levels[-1][0]
+    values = {key: getattr(match.attributes, column) for key, column in STUDY_COLUMNS.items()}
+    values |= {
+        "SpecificCharacterSet": "ISO_IR 192",
+        "RetrieveURL": retrieve_url(request, *first.uids[: len(match.levels)]),
+        MODALITIES: sorted({instance.modality for instance in study} - {""}),
+        "NumberOfStudyRelatedSeries": len({instance.series_uid for instance in study}),
+        "NumberOfStudyRelatedInstances": len(study),
+    }
+    if len(match.levels) > 1:
+        values["NumberOfSeriesRelatedInstances"] = len(match.levels[1])
+    for fields, group in zip(LEVELS.values(), match.levels, strict=False):
+        values |= {keyword: getattr(group[0], field) for keyword, field in fields.items()}
+    return dict(sorted(_element(keyword, value) for keyword, value in values.items()))
 
 
-def _range(value: str) -> tuple[str, str]:
-    first, dash, last = value.partition("-")
-    return first, last if dash else first
+def _element(keyword: str, value: Any) -> tuple[str, dict[str, Any]]:
+    """PS3.18 F.2. pydicom would take half a second for a full page."""
+    tag, vr = _tag_and_vr(keyword)
+    if value in ("", None, []):
+        return tag, {"vr": vr}
+    if vr == "PN":
+        groups = zip(_NAME_GROUPS, value.split("="), strict=False)
+        value = {group: name for group, name in groups if name}
+    return tag, {"vr": vr, "Value": value if isinstance(value, list) else [value]}
+
+
+@cache
+def _tag_and_vr(keyword: str) -> tuple[str, str]:
+    return f"{tag_for_keyword(keyword):08X}", dictionary_VR(keyword)

@@ -3,7 +3,8 @@
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from densa.dicom.record import ImageRecord
-from densa.reports.header import item, reference
+from densa.dicom.values import item
+from densa.reports.header import reference
 from densa.settings import WEB_SENDER
 from densa_node.storage.spool import PROCESSING_FAILURE, Refused
 from densa_node.web.dicomweb.holdings import DicomJson, retrieve_url

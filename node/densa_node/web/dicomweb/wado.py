@@ -11,13 +11,12 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import StreamingResponse
 from pydicom import dcmread, dcmwrite
 from pydicom.uid import UID, ExplicitVRBigEndian, ExplicitVRLittleEndian, ImplicitVRLittleEndian
-from sqlalchemy import select
 
 from densa.dicom.file import header_of, transfer_syntax_of
 from densa_node.storage.ledger import NotFound
-from densa_node.storage.rows import Study
 from densa_node.web.auth import Actor
-from densa_node.web.dicomweb.holdings import DicomJson, Instance, holding, instances_of
+from densa_node.web.dicomweb.holdings import DicomJson, Instance, instances_of
+from densa_node.web.dicomweb.matching import matching_studies
 from densa_node.web.services import Services, TheNode
 
 router = APIRouter()
@@ -35,10 +34,8 @@ _INSTANCE = _SERIES + "/instances/{sop_uid}"
 def _selected(request: Request, node: Services, actor: str) -> list[Instance]:
     path, ledger = request.path_params, node.data.ledger
     with ledger.reading() as session:
-        ids = session.scalars(
-            select(Study.id).where(holding("study_uid", [path["study_uid"]]))
-        ).all()
-        members = instances_of(session, ids)
+        studies = matching_studies(session, {"StudyInstanceUID": path["study_uid"]})
+        members = instances_of(session, [study.study_id for batch in studies for study in batch])
     found = [one for one in members if all(getattr(one, key) == uid for key, uid in path.items())]
     if not found:
         raise NotFound("the node holds nothing under these UIDs")
