@@ -47,7 +47,8 @@ services:
         {"RegisteredUsers": {"admin": "${ORTHANC_PASSWORD:?set ORTHANC_PASSWORD}"},
          "AuthenticationEnabled": true,
          "DicomModalities": {"densa": ["DENSA", "node", 11112]},
-         "LuaScripts": ["/route.lua"]}
+         "LuaScripts": ["/route.lua"],
+         "LuaHeartBeatPeriod": 5}
     ports: ["127.0.0.1:8042:8042", "127.0.0.1:4242:4242"]
     volumes: ["orthanc:/var/lib/orthanc/db", "./route.lua:/route.lua:ro"]
 

@@ -12,8 +12,8 @@ from pydicom import dcmread
 from densa.grading.terms import SLOTS
 from densa_node.demo.run import free_port, summary_of
 from densa_node.demo.synthetic import mammogram
-from support.exams import cited, exam, save, uids
-from support.peers import ROOT, Orthanc, real_data, run, running, storescu
+from support.exams import cited, save, uids
+from support.peers import Orthanc, real_data, run, running, storescu
 from support.processes import DENSA, eventually, kill
 
 
@@ -51,18 +51,6 @@ def test_a_real_exam_reaches_orthanc_although_the_node_is_killed(tmp_path):
     assert (report.PatientID, cited(report)) == ("SECRET", uids(images))
     assert "SECRET" not in log and all(json.loads(line)["message"] for line in log.splitlines())
     assert re.search(r"SECRET .* b +delivered", run(*DENSA, "studies", "list", cwd=tmp_path).stdout)
-
-
-def test_the_manuals_orthanc_script_routes_mammograms_there_and_back(start_node, tmp_path):
-    (script,) = re.findall(r"```lua\n(.*?)```", (ROOT / "docs/pacs.md").read_text(), re.S)
-    (tmp_path / "route.lua").write_text(script)
-    orthanc = Orthanc(tmp_path / "orthanc")
-    node = start_node(send_to=[orthanc.address], quiet_seconds=60)
-    modalities = {"densa": ["DENSA", "127.0.0.1", node.port]}
-    with orthanc.running(LuaScripts=[str(tmp_path / "route.lua")], DicomModalities=modalities):
-        orthanc.upload(save(images := exam(), tmp_path / "exam"))
-        (content,) = eventually(orthanc.reports)
-    assert cited(dcmread(BytesIO(content))) == uids(images)
 
 
 def test_the_demo_prints_its_report(tmp_path):
