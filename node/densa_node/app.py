@@ -122,7 +122,9 @@ class Node:
             delivery_workers=self.delivery_workers,
             models=self.models,
             training=self.training,
-            monitor=Monitor(self.data, self.queue, self.dispatcher, self.models),
+            monitor=Monitor(
+                self.data, self.queue, self.dispatcher, self.models, self.intake.refusals
+            ),
         )
         stack.callback(WebServer(services, DRAIN_SECONDS).close)
 

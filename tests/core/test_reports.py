@@ -34,7 +34,8 @@ EXPECTED = {
         r'Warning: .*\(111024,DCM,"Failed Analyses"\).*[Mm]eaning.*',
         # Extensions: the calculated category, the qualitative evaluations, the summary in words.
         r"Warning: .*(NUM \(CATEGORY,99DENSA|Measurement Group\"\)/CODE \((129715009|BORDERLINE)"
-        r"|Measurement Group\"\)/TEXT \(121106,DCM|CONTAINER \(121111,DCM).*: Content Item not in template",
+        r"|Measurement Group\"\)/TEXT \(121106,DCM"
+        r"|CONTAINER \(121111,DCM).*: Content Item not in template",
     ],
 }
 EVERY_FORMAT = [

@@ -9,13 +9,15 @@ from io import BytesIO
 
 import pytest
 from pydicom import dcmread, uid
+from pydicom._uid_dict import UID_dictionary
 from pynetdicom import AE, build_context
 from pynetdicom.dimse_messages import C_STORE_RQ
 from pynetdicom.dimse_primitives import C_STORE
 
 from densa.dicom.file import read_header
+from densa.dicom.implementation import IMPLEMENTATION_UID
 from densa.errors import DensaError
-from support.exams import exam, image, save, wavelet
+from support.exams import exam, image, save, wavelet, with_frame
 from support.peers import dcmtk, real_data, run, storescu
 from support.processes import eventually
 
@@ -72,6 +74,58 @@ def test_lossless_wins(start_node, lossless):
     association = associate(start_node(), uid.JPEGBaseline8Bit, uid.JPEG2000, lossless)
     assert association.accepted_contexts[0].transfer_syntax == [lossless]
     association.release()
+
+
+def test_each_context_is_settled_by_its_own_order(start_node):
+    explicit, implicit = uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian
+    offers = [
+        ([implicit, explicit], implicit),
+        ([explicit, implicit], explicit),
+        ([uid.JPEGBaseline8Bit], uid.JPEGBaseline8Bit),
+        ([uid.JPEG2000, uid.JPEGBaseline8Bit], uid.JPEG2000),
+        ([uid.JPEGBaseline8Bit, uid.JPEGLSLossless, implicit], uid.JPEGLSLossless),
+        (["1.2.3.4", uid.MPEG2MPML], uid.MPEG2MPML),
+    ]
+    contexts = [build_context(MG, offered) for offered in ["1.2.3.4", *(one for one, _ in offers)]]
+    association = AE("MG1").associate("127.0.0.1", start_node().port, contexts, "DENSA")
+    accepted = [context.transfer_syntax[0] for context in association.accepted_contexts]
+    assert accepted == [wanted for _, wanted in offers]
+    assert association.acceptor.implementation_class_uid == IMPLEMENTATION_UID
+    association.release()
+
+
+def test_every_standard_syntax_is_accepted_and_kept(start_node, tmp_path):
+    known = [key for key, entry in UID_dictionary.items() if entry[1] == "Transfer Syntax"]
+    jpeg_xl, retired = "1.2.840.10008.1.2.4.110", "1.2.840.10008.1.2.4.55"
+    contexts = [build_context(MG, syntax) for syntax in {*known, jpeg_xl}]
+    node = start_node()
+    association = AE("MG1").associate("127.0.0.1", node.port, contexts, "DENSA")
+    assert len(association.accepted_contexts) == len(contexts)
+    assert association.send_c_store(with_frame(image(), retired, b"??")).Status == 0
+    association.release()
+    assert "unsupported transfer syntax" in finished(node, 1)[0]["reason"]
+
+
+def test_refusals_show_in_the_console_and_the_metrics(start_node):
+    node = start_node(allowed_senders=["MG1"], max_associations=1)
+    held = associate(node)
+    assert associate(node).is_rejected
+    assert held.send_c_store(image(StudyInstanceUID=None, PatientID="SECRET")).Status
+    held.release()
+    eventually(lambda: associate(node, "1.2.3.4").rejected_contexts)
+    for _ in range(2):
+        assert associate(node, title="<b>X").is_rejected
+    with socket.create_connection(("127.0.0.1", node.port)) as probe:
+        probe.sendall(b"\x16\x03\x01")
+    node.http("POST", "/dicom-web/studies", headers={"Authorization": "Bearer wrong"})
+    node.http("POST", "/dicom-web/studies")
+    eventually(lambda: all(node.intake.refusals.counts().values()))
+    metrics, page = (node.http("GET", path).text for path in ("/metrics", "/overview"))
+    for kind, count in {"object": 1, "unknown_sender": 3, "tls": 1, "request": 1}.items():
+        assert f'densa_refusals_total{{kind="{kind}"}} {count}.0' in metrics
+    for words in ("&lt;b&gt;X at 127.0.0.1", "no StudyInstanceUID", "max_associations", "401"):
+        assert words in page
+    assert "SECRET" not in metrics + page
 
 
 def test_port_checks_take_up_no_association(start_node):

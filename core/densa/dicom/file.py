@@ -28,6 +28,11 @@ MAX_ITEMS = 50_000
 """pydicom needs about 3 KB for a sequence item, of which a file can hold 130,000 to the MB."""
 MAX_READS = 500_000
 """An attribute takes one to three."""
+_DEFLATED = (
+    uid.DeflatedExplicitVRLittleEndian,
+    "1.2.840.10008.1.2.4.95",
+    uid.JPIPHTJ2KReferencedDeflate,
+)
 _BULK_SIZE = 2**20
 _ITEM_TAGS = b"\xfe\xff\x00\xe0", b"\xff\xfe\xe0\x00"
 _FIRST_GROUPS = b"\x02\x00", b"\x08\x00", b"\x00\x08"  # file meta; a data set in either order
@@ -128,7 +133,7 @@ def _read_until(file: BinaryIO, end: int, max_inflated: int) -> tuple[Dataset, B
     meta = FileMetaDataset(_read_meta(file))
     syntax = uid.UID(text(meta, "TransferSyntaxUID")) or _syntax_of_bare(file)
     meta.TransferSyntaxUID = syntax
-    if syntax == uid.DeflatedExplicitVRLittleEndian:
+    if syntax in _DEFLATED:
         # pydicom would inflate the whole file, however large it turns out to be.
         inflater = zlib.decompressobj(-zlib.MAX_WBITS)
         file = BytesIO(inflater.decompress(file.read(max_inflated), max_inflated))

@@ -19,6 +19,7 @@ from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Image, State, Study
 from densa_node.workflow.destinations import undelivered
 from densa_node.workflow.queue import WorkQueue
+from densa_node.workflow.refusals import Refusal, Refusals
 
 _RECENT = 200
 
@@ -59,6 +60,8 @@ class NodeStatus(Frozen):
     destinations: list[DestinationStatus]
     disk: Disk
     median_seconds_to_result: float | None
+    refusals: list[Refusal]
+    """Objects and senders that were turned away since the start."""
 
 
 class Overview(NodeStatus):
@@ -71,6 +74,7 @@ class Monitor:
     queue: WorkQueue
     dispatcher: Dispatcher
     models: Models
+    refusals: Refusals
 
     def health(self) -> str:
         if self._faults():
@@ -135,6 +139,7 @@ class Monitor:
             ],
             disk=Disk(free=disk.free, total=disk.total, reserve=data.spool.reserve),
             median_seconds_to_result=statistics.median(seconds) if seconds else None,
+            refusals=self.refusals.recent(),
         )
 
     def overview(self) -> Overview:

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydicom import uid
 from pydicom.dataset import Dataset
-from pynetdicom import AE, AllStoragePresentationContexts, _config, build_context, evt
+from pynetdicom import AllStoragePresentationContexts, _config, build_context, evt
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
@@ -22,30 +22,33 @@ from densa.errors import DensaError
 from densa.logs import describe_fault
 from densa_node.dimse.streaming import MAX_PDU, PduReader, SpoolingProvider
 from densa_node.remote import tls
+from densa_node.remote.peers import new_entity
 from densa_node.storage.spool import CANNOT_UNDERSTAND, Incoming, Refused
 from densa_node.workflow.intake import IDLE_SECONDS, Intake, Transfer
+from densa_node.workflow.refusals import Kind
 
 log = logging.getLogger(__name__)
 
 SOP_CLASSES = {Verification, *(cx.abstract_syntax for cx in AllStoragePresentationContexts)}
 GREETING_SECONDS = 10
-_ASSOCIATE_RQ = b"\x01"
+_ASSOCIATE_RQ, _TLS_HANDSHAKE = b"\x01", b"\x16"
+_STANDARD_SYNTAXES = ("1.2.840.10008.1.2.", "1.2.840.10008.1.20")  # the last is Papyrus 3
 
 
-def preferred(offered: Sequence[uid.UID]) -> list[uid.UID]:
+def preferred(offered: Sequence[uid.UID]) -> uid.UID | None:
     """Lossless before lossy, each in the sender's order, which spares it a conversion.
 
     Other standard syntaxes, video for one, come last: such objects are kept but not assessed.
     """
-    known = [syntax for syntax in dict.fromkeys(offered) if syntax in uid.AllTransferSyntaxes]
-    return sorted(known, key=lambda syntax: (syntax not in LOSSLESS, syntax not in LOSSY))
+    standard = [s for s in offered if s in LOSSLESS or s.startswith(_STANDARD_SYNTAXES)]
+    return min(standard, key=lambda s: (s not in LOSSLESS, s not in LOSSY), default=None)
 
 
 class DimseServer:
     def __init__(self, intake: Intake) -> None:
         settings = intake.data.settings
         _config.LOG_HANDLER_LEVEL = "none"
-        entity = AE(settings.ae_title)
+        entity = new_entity(settings)
         entity.add_supported_context(Verification)
         entity.maximum_pdu_size, entity.maximum_associations = MAX_PDU, settings.max_associations
         entity.acse_timeout, entity.network_timeout = GREETING_SECONDS, IDLE_SECONDS
@@ -87,6 +90,7 @@ class _Connection(RequestHandler):
     def __init__(self, edge: DimseServer, *arguments: Any) -> None:
         self.edge = edge
         self.transfer: Transfer | None = None
+        self.sender = ""
         super().__init__(*arguments)
 
     def handle(self) -> None:
@@ -100,6 +104,8 @@ class _Connection(RequestHandler):
         association.dimse = self.provider
         association.dul.socket.recv = PduReader(self.request, self.provider).recv  # type: ignore[union-attr, method-assign]
         association.bind(evt.EVT_REQUESTED, self._negotiate)
+        association.bind(evt.EVT_ACCEPTED, self._accepted)
+        association.bind(evt.EVT_REJECTED, self._rejected)
         association.bind(evt.EVT_C_STORE, self._store)
         association.bind(evt.EVT_RELEASED, lambda _: self._end(cleanly=True))
         association.start()
@@ -118,9 +124,11 @@ class _Connection(RequestHandler):
             if first and self.edge.tls:
                 self.request = self.edge.tls.wrap_socket(self.request, server_side=True)
             elif first != _ASSOCIATE_RQ:
+                if first == _TLS_HANDSHAKE:
+                    self._refused(Kind.TLS, "it uses TLS, and the node's tls.dicom is off")
                 return False
         except ssl.SSLError as error:
-            log.warning("no TLS with %s: %s", self.client_address[0], error.reason)
+            self._refused(Kind.TLS, f"the TLS handshake failed ({error.reason})")
             return False
         except OSError:
             return False
@@ -131,21 +139,38 @@ class _Connection(RequestHandler):
         association = event.assoc
         request = association.requestor.primitive
         assert request
-        sender, address = request.calling_ae_title.strip(), self.client_address[0]
-        if not self.edge.settings.allows(sender, address):
-            log.warning("rejected %s at %s: not in allowed_senders", sender, address)
+        self.sender = request.calling_ae_title.strip()
+        if not self.edge.settings.allows(self.sender, self.client_address[0]):
+            self._refused(Kind.UNKNOWN_SENDER, "not in allowed_senders")
             association.acse.send_reject(0x01, 0x01, 0x03)  # for good: calling AE title unknown
             association.kill()
             return
-        self.transfer = self.edge.intake.transfer(sender)
-        offered: dict[uid.UID, list[uid.UID]] = defaultdict(list)
-        for context in association.requestor.requested_contexts:
+        self.transfer = self.edge.intake.transfer(self.sender)
+        # pynetdicom knows one order of syntaxes for a class. So that each context is settled by
+        # its own order, it is left with the one syntax that it is to get.
+        chosen: dict[uid.UID, list[uid.UID]] = defaultdict(list)
+        for context in request.presentation_context_definition_list:
             if context.abstract_syntax and context.abstract_syntax in SOP_CLASSES:
-                offered[context.abstract_syntax] += context.transfer_syntax
+                syntax = preferred(context.transfer_syntax)
+                chosen[context.abstract_syntax].append(syntax or LOSSLESS[0])
+                if syntax:
+                    context.transfer_syntax = [syntax]
         association.acceptor.supported_contexts = [
-            build_context(sop_class, [*(preferred(syntaxes) or LOSSLESS)])
-            for sop_class, syntaxes in offered.items()
+            build_context(sop_class, [*syntaxes]) for sop_class, syntaxes in chosen.items()
         ]
+
+    def _accepted(self, event: evt.Event) -> None:
+        if not event.assoc.accepted_contexts:
+            reason = "it offers no standard storage class in a standard transfer syntax"
+            self._refused(Kind.NO_CONTEXT, reason)
+
+    def _rejected(self, event: evt.Event) -> None:
+        reason = f"max_associations ({self.edge.settings.max_associations}) are open already"
+        self._refused(Kind.TOO_MANY_ASSOCIATIONS, reason)
+
+    def _refused(self, kind: Kind, reason: str) -> None:
+        sender = " at ".join(filter(None, (self.sender, self.client_address[0])))
+        self.edge.intake.refusals.note(kind, sender, reason)
 
     def _store(self, event: evt.Event) -> Dataset:
         answer = Dataset()

@@ -18,6 +18,7 @@ from pynetdicom.dimse_messages import C_STORE_RQ
 from pynetdicom.dsutils import create_file_meta
 from pynetdicom.pdu_primitives import P_DATA
 
+from densa.dicom.implementation import IMPLEMENTATION_UID, IMPLEMENTATION_VERSION
 from densa_node.storage.spool import PREAMBLE, Incoming
 
 MAX_PDU = 2**20
@@ -66,6 +67,8 @@ class SpoolingProvider(DIMSEServiceProvider):
             sop_class_uid=command.AffectedSOPClassUID,
             sop_instance_uid=command.AffectedSOPInstanceUID,
             transfer_syntax=context.transfer_syntax[0],
+            implementation_uid=IMPLEMENTATION_UID,
+            implementation_version=IMPLEMENTATION_VERSION,
         )
         head = DicomBytesIO()
         head.write(PREAMBLE)

@@ -1,16 +1,15 @@
-"""Connections to other systems, over DIMSE or HTTP, always with time-outs."""
+"""Associations with other systems, always with time-outs; and how a peer can fail."""
 
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import requests
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
-from urllib3.exceptions import MaxRetryError
 
+from densa.dicom.implementation import IMPLEMENTATION_UID, IMPLEMENTATION_VERSION
 from densa.errors import DensaError
 from densa.settings import Peer, Settings
 from densa_node.remote import tls
@@ -28,12 +27,19 @@ class NoAnswer(DensaError):
     """This was sent, but the peer did not say whether it has stored it."""
 
 
+def new_entity(settings: Settings) -> AE:
+    entity = AE(settings.ae_title)
+    entity.implementation_class_uid = IMPLEMENTATION_UID
+    entity.implementation_version_name = IMPLEMENTATION_VERSION
+    return entity
+
+
 @contextmanager
 def associated(
     peer: Peer, settings: Settings, contexts: Sequence[PresentationContext], **options: Any
 ) -> Iterator[Association]:
     title, host, port = peer.dimse_address
-    entity = AE(settings.ae_title)
+    entity = new_entity(settings)
     entity.connection_timeout = entity.acse_timeout = settings.send_seconds
     entity.dimse_timeout = entity.network_timeout = settings.send_seconds
     connected = []
@@ -87,32 +93,3 @@ def _keep_answers_from_reactor(association: Association) -> None:
         return wait_for_message(True) if block else (None, None)
 
     association.dimse.get_msg = get_msg  # type: ignore[method-assign]
-
-
-@contextmanager
-def web_session(peer: Peer, settings: Settings) -> Iterator[requests.Session]:
-    with requests.Session() as session:
-        session.trust_env = False  # no proxy or .netrc that nobody chose for patient data
-        if peer.token:
-            session.headers["Authorization"] = f"Bearer {peer.token.get_secret_value()}"
-        elif peer.username:
-            password = peer.password.get_secret_value() if peer.password else ""
-            session.auth = requests.auth.HTTPBasicAuth(peer.username.encode(), password.encode())
-        session.verify = str(settings.tls.authority or "") or True
-        if settings.tls.certificate:
-            files = settings.tls.certificate, settings.tls.key or settings.tls.certificate
-            session.cert = str(files[0]), str(files[1])
-        try:
-            yield session
-        except requests.HTTPError as error:
-            raise Rejected(f"{peer.address} answered HTTP {error.response.status_code}") from None
-        except requests.RequestException as error:
-            name = type(error).__name__
-            if _was_under_way(error):
-                raise NoAnswer(f"no answer from {peer.address} ({name})") from None
-            raise Unreachable(f"cannot reach {peer.address} ({name})") from None
-
-
-def _was_under_way(error: requests.RequestException) -> bool:
-    """Without retries, urllib3 wraps only a failure to connect, or of TLS, in `MaxRetryError`."""
-    return not (error.args and isinstance(error.args[0], MaxRetryError))

@@ -4,6 +4,7 @@ It runs before routing, so no body is read for a stranger and a new route is clo
 """
 
 import hmac
+from http import HTTPStatus
 from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
@@ -12,7 +13,9 @@ from starlette.datastructures import MutableHeaders
 from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from densa.settings import WEB_SENDER
 from densa_node.web.services import Services
+from densa_node.workflow.refusals import Kind
 
 COOKIE = "densa_login"
 API_ACTOR = "(api)"
@@ -64,6 +67,7 @@ class Auth:
 
         async def hardened(message: Message) -> None:
             if message["type"] == "http.response.start":
+                self._note_refusal(request, message["status"])
                 headers = MutableHeaders(scope=message)
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
@@ -73,6 +77,15 @@ class Auth:
         if not refusal and int(request.headers.get("content-length", 0)) > limit:
             refusal = JSONResponse({"detail": too_large}, 413)
         await (refusal or self.app)(scope, counted, hardened)
+
+    def _note_refusal(self, request: Request, status: int) -> None:
+        """For a whole STOW-RS request. Its objects are counted where they are refused."""
+        is_stow = request.method == "POST" and request.scope["path"].startswith("/dicom-web")
+        if is_stow and status >= HTTPStatus.BAD_REQUEST and status != HTTPStatus.CONFLICT:
+            sender = f"{WEB_SENDER} at {request.client.host if request.client else 'unknown'}"
+            reason = f"STOW-RS was answered with {status}, {HTTPStatus(status).phrase}"
+            kind = Kind.UNKNOWN_SENDER if status == HTTPStatus.UNAUTHORIZED else Kind.REQUEST
+            self.node.intake.refusals.note(kind, sender, reason)
 
     async def _refusal(self, request: Request, path: str) -> Response | None:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")

@@ -48,6 +48,7 @@ class _Figures(Collector):
             yield GaugeMetricFamily(f"densa_{name}", meaning, value)
         undelivered = {place.name: place.undelivered for place in now.destinations}
         received = dict(self.node.intake.counts)
+        refused = self.node.intake.refusals.counts()
         for kind, name, meaning, label, values in (
             (GaugeMetricFamily, "studies", "Studies in the ledger.", "state", now.states),
             (
@@ -59,6 +60,7 @@ class _Figures(Collector):
             ),
             (GaugeMetricFamily, "model", "The active model.", "name", {now.model: 1}),
             (CounterMetricFamily, "objects", "Objects received.", "outcome", received),
+            (CounterMetricFamily, "refusals", "Objects and senders turned away.", "kind", refused),
         ):
             family = kind(f"densa_{name}", meaning, labels=[label])
             for key, value in values.items():

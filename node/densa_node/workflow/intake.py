@@ -19,6 +19,7 @@ from densa_node.storage.spool import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, Incomi
 from densa_node.workflow.exams import is_complete
 from densa_node.workflow.filing import Filing
 from densa_node.workflow.lifecycle import Lifecycle
+from densa_node.workflow.refusals import Kind, Refusals
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Intake:
         self.data, self.life = data, Lifecycle(data)
         self.counts: Counter[str] = Counter()
         """Objects since the start, by what became of them."""
+        self.refusals = Refusals()
         self._open: Counter[int] = Counter()  # transfers under way, by study
         self._left: dict[int, bool] = {}  # by study, whether its transfer ended cleanly
         self._lock = threading.Lock()
@@ -117,7 +119,7 @@ class Transfer:
             outcome = "own_report" if record.own else self._file(incoming, record)
         except Exception as error:
             refusal = error if isinstance(error, Refused) else _refusal(error)
-            log.warning("refused an object from %s: %s", self.sender, refusal)
+            self.intake.refusals.note(Kind.OBJECT, self.sender, str(refusal))
             self.intake.count("refused")
             raise refusal from None
         finally:
