@@ -70,6 +70,19 @@ class Peer(Frozen):
     token: SecretStr | None = None
     username: str | None = None
     password: SecretStr | None = None
+    token_url: str | None = Field(None, pattern="^https?://[^@]+$")
+    client_id: str | None = None
+    client_secret: SecretStr | None = None
+    scope: str | None = None
+
+    @model_validator(mode="after")
+    def _one_login(self) -> Self:
+        oauth = self.token_url, self.client_id, self.client_secret
+        if (any(oauth) or self.scope) and not all(oauth):
+            raise ValueError("OAuth needs token_url, client_id and client_secret together")
+        if self.token_url and (self.token or self.username):
+            raise ValueError("token_url cannot go with token or username")
+        return self
 
     @field_validator("address")
     @classmethod

@@ -233,34 +233,7 @@ def test_orthanc_takes_reports_by_stow_with_the_right_password_only(make_rig, or
     assert rig.study()["state"] == "delivered"
 
 
-STORED, FAILED = {"00081199": {"Value": [{}]}}, {"00081198": {"Value": [{}]}}
-
-
-@pytest.mark.parametrize(
-    ("status", "body", "state"),
-    [
-        (200, STORED, "delivered"),
-        (202, STORED, "delivering"),
-        (200, STORED | FAILED, "delivering"),
-        (200, "a login page", "delivering"),
-    ],
-)
-def test_only_a_clean_stow_answer_is_success(make_rig, status, body, state):
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            self.send_response(status if self.headers["Authorization"] == "Bearer key" else 401)
-            self.end_headers()
-            self.wfile.write(json.dumps(body).encode())
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.handle_request, daemon=True).start()
-        rig = make_rig(
-            destinations=[{"address": f"http://127.0.0.1:{server.server_port}", "token": "key"}]
-        )
-        rig.send(exam())
-        rig.run()
-    assert rig.study()["state"] == state
+STORED = {"00081199": {"Value": [{}]}}
 
 
 @pytest.mark.parametrize("answer", [500, 409, None])

@@ -5,7 +5,9 @@ import secrets
 from collections.abc import Callable
 from io import BytesIO
 from pathlib import Path
+from typing import Any
 
+import requests
 from pydicom import dcmread
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import build_context
@@ -15,12 +17,16 @@ from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 from densa.errors import DensaError
 from densa.files import write_atomically
 from densa.settings import Peer, Settings, Transport
-from densa_node.remote.peers import NoAnswer, Rejected, Unreachable, associated, web_session
+from densa_node.remote.peers import NoAnswer, Rejected, Unreachable, associated
+from densa_node.remote.web import web_session
 
 _STOW_FAULTS: dict[int, type[DensaError]] = {
     **dict.fromkeys((400, 409, 413, 415, 422), Rejected),
-    **dict.fromkeys((401, 403, 404, 405, 407, 429, 501, 503), Unreachable),
+    **dict.fromkeys((401, 403, 404, 405, 407, 424, 429, 501, 503), Unreachable),
 }
+# A report's UID is new to the world, so an archive that has it already has it from an earlier try.
+_DUPLICATE = 0x0111
+_AZURE_DUPLICATE, _AZURE_BEING_STORED = 45070, 45071
 
 
 def send(
@@ -84,7 +90,8 @@ def _c_store(
         status = association.send_c_store(dataset).get("Status")
     if status is None:
         raise NoAnswer("no answer to C-STORE")
-    if code_to_category(status) not in (STATUS_SUCCESS, STATUS_WARNING):  # a warning means stored
+    is_stored = code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING)
+    if not (is_stored or status == _DUPLICATE):
         raise Rejected(f"C-STORE status 0x{status:04X}")
 
 
@@ -102,18 +109,33 @@ def _stow(peer: Peer, settings: Settings, content: bytes) -> None:
             timeout=settings.send_seconds,
             allow_redirects=False,
         )
-    if answer.status_code != 200:
-        fault = _STOW_FAULTS.get(answer.status_code, NoAnswer)
-        if answer.is_redirect:
-            fault = Unreachable
-        raise fault(f"STOW-RS answered HTTP {answer.status_code}")
+    _check_stored(answer)
+
+
+def _check_stored(answer: requests.Response) -> None:
+    """PS3.18 10.5.3. One instance was sent, so 202 can only mean stored with warnings."""
+    status = answer.status_code
+    fault = Unreachable if answer.is_redirect else _STOW_FAULTS.get(status, NoAnswer)
+    if status not in (200, 202, 409):
+        raise fault(f"STOW-RS answered HTTP {status}")
     try:
         body = answer.json()
         result = body[0] if isinstance(body, list) else body
         # Orthanc lists no failures as an empty sequence.
-        failed = any(result.get(tag, {}).get("Value") for tag in ("00081198", "0008119A"))
-        stored = result.get("00081199", {}).get("Value")
-    except (ValueError, AttributeError, IndexError):
+        failures = [*_values(result, "00081198"), *_values(result, "0008119A")]
+        reasons = [int(next(iter(_values(one, "00081197")), 0)) for one in failures]
+        stored = _values(result, "00081199")
+    except (ValueError, TypeError, AttributeError, IndexError):
+        if status == 409:
+            raise Rejected("STOW-RS answered HTTP 409") from None
         raise NoAnswer("the answer to STOW-RS is not DICOM JSON; is the URL right?") from None
-    if failed or not stored:
-        raise NoAnswer("STOW-RS did not list the instance as stored")
+    if set(reasons) == {_AZURE_DUPLICATE} or (stored and not failures and status != 409):
+        return
+    if _AZURE_BEING_STORED in reasons:
+        fault = NoAnswer
+    because = f" with reason {reasons[0]}" if any(reasons) else ""
+    raise fault(f"STOW-RS answered HTTP {status}{because}, and did not list the instance as stored")
+
+
+def _values(dataset: dict[str, Any], tag: str) -> list[Any]:
+    return list(dataset.get(tag, {}).get("Value") or [])

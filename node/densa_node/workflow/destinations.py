@@ -16,7 +16,7 @@ from densa_node.workflow.lifecycle import Lifecycle
 log = logging.getLogger(__name__)
 
 
-_SECRETS = {"token", "username", "password"}
+_SECRETS = {"token", "username", "password", "token_url", "client_id", "client_secret", "scope"}
 
 
 def last_destinations(session: Session) -> list[Destination]:
