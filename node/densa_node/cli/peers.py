@@ -53,6 +53,15 @@ def pull(
     send: Annotated[
         bool, typer.Option("--send", help="Send their reports to the destinations.")
     ] = False,
+    again: Annotated[
+        bool, typer.Option("--again", help="Also fetch the studies that were fetched earlier.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the studies, and fetch nothing.")
+    ] = False,
+    modality: Annotated[
+        str, typer.Option(metavar="MG,...", help="What a study must have to be found by date.")
+    ] = "MG",
     per_minute: Annotated[float, typer.Option(min=0.01, help="Studies a minute, at most.")] = 30,
     config: ConfigOption = None,
     data_dir: DataDirOption = None,
@@ -60,6 +69,7 @@ def pull(
     """Fetch exams from an archive into the running node, or a folder. Repeat it to resume."""
     from densa.settings import load_settings
     from densa.tables import ACCESSION, read_table
+    from densa.terminal import progress_bar
     from densa_node.remote import pull as pulling
 
     if send and out:
@@ -68,8 +78,13 @@ def pull(
     listed = [row["number"] for row in read_table(table, {"number": ACCESSION})] if table else []
     days = since and since.date(), until and until.date()
     asked = pulling.queries([*(accession or []), *listed], *days)
-    counts = pulling.pull(settings.peer(source), asked, settings, out, move, per_minute, send)
-    print(
-        "Studies: " + (", ".join(f"{n} {what}" for what, n in counts.items() if n) or "none found")
-    )
-    raise typer.Exit(int(counts["failed"] > 0))
+    modalities = [name.strip().upper() for name in modality.split(",")]
+    options = pulling.Options(out, move, per_minute, send, again, dry_run, modalities)
+    run = pulling.Pull(settings.peer(source), settings, options, print)
+    try:
+        with progress_bar() as bar:
+            run.run(bar.track(asked, description="Pulling"))
+    finally:
+        counted = ", ".join(f"{count} {what}" for what, count in run.counts.items() if count)
+        print(f"Studies: {counted or 'none'}")
+    raise typer.Exit(int(not run.is_whole))
