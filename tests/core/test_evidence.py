@@ -73,6 +73,8 @@ SPECIAL = [
 ]
 DOUBTFUL = [
     {"ProtocolName": "STEREO"},
+    {"ProtocolName": "R MLO Spot"},
+    {"PerformedProcedureStepDescription": "Recall: L CC spot"},
     {"ImageComments": "spot over the palpable area"},
     {"PerformedProcedureStepDescription": "Magnification views"},
     {"SeriesDescription": "Tomosynthesis"},
@@ -281,3 +283,5 @@ def test_a_record_of_the_first_release_keeps_its_rank_and_equals_a_new_one():
     stored = new.model_dump_json(exclude={"mammography", "is_copy", "secondary"})
     old = ImageRecord.model_validate_json(stored)
     assert old.is_copy and old.mammography and new.is_same_as(old)
+    of_a_man = left_cc(PatientSex="M").model_dump_json(exclude={"male"})
+    assert ImageRecord.model_validate_json(of_a_man).male

@@ -166,27 +166,35 @@ class _Gatherer:
         self.found.views.append(read_labels(self._text("PatientOrientation")).views)
 
     def _read_exam_texts(self) -> None:
-        """A description is about this image if it names one view. A series' description that
-        names none is too, unless it repeats the study's."""
+        """A series' description is about this image if it names one view, or else does not repeat
+        the study's. A protocol or comment is if it names this image's view."""
         of_study = self._raw_text("StudyDescription")
-        for keyword in (
-            "SeriesDescription",
-            "ProtocolName",
-            "ImageComments",
-            "PerformedProcedureStepDescription",
-        ):
-            words, is_series = self._text(keyword), keyword == "SeriesDescription"
-            labels, repeats_study = read_labels(words), self._raw_text(keyword) == of_study
-            meanings = _meanings(words, labels)
-            is_specific = bool(labels.views) or (is_series and not repeats_study)
-            if is_specific and not labels.names_several:
-                self.found.meanings |= meanings
-                self.found.meanings |= self._mention_of_tomosynthesis(words)
-                self._add_position(labels, may_raise_doubt=is_series)
-            elif is_series and Meaning.PHANTOM in meanings:
-                self.found.meanings.add(Meaning.PHANTOM)  # no patient's exam includes one
-            elif meanings & _DOUBTFUL and (is_series or not repeats_study):
-                self.found.meanings.add(Meaning.DOUBT)
+        words = self._text("SeriesDescription")
+        labels = read_labels(words)
+        is_own = labels.views or self._raw_text("SeriesDescription") != of_study
+        if is_own and not labels.names_several:
+            self._believe(words, labels)
+        else:
+            self._doubt(words, labels)
+            # No patient's exam includes a phantom.
+            self.found.meanings |= _meanings(words, labels) & {Meaning.PHANTOM}
+        for keyword in ("ProtocolName", "ImageComments"):
+            labels = read_labels(words := self._text(keyword))
+            if labels.views and not (labels.names_several or self._is_contradicted(labels)):
+                self._believe(words, labels)
+            elif self._raw_text(keyword) != of_study:
+                self._doubt(words, labels)
+        if (words := self._text("PerformedProcedureStepDescription")) != of_study:
+            self._doubt(words, read_labels(words))
+
+    def _believe(self, words: str, labels: Labels) -> None:
+        self.found.meanings |= _meanings(words, labels)
+        self.found.meanings |= self._mention_of_tomosynthesis(words)
+        self._add_position(labels)
+
+    def _doubt(self, words: str, labels: Labels) -> None:
+        if _meanings(words, labels) & _DOUBTFUL:
+            self.found.meanings.add(Meaning.DOUBT)
 
     def _mention_of_tomosynthesis(self, words: str) -> set[Meaning]:
         if not _TOMOSYNTHESIS.search(words):
@@ -195,16 +203,21 @@ class _Gatherer:
             return {Meaning.TOMOSYNTHESIS}  # how older Hologic systems wrap slices
         return set() if self.found.is_2d or _COMBINED_EXAM.search(words) else {Meaning.DOUBT}
 
-    def _add_position(self, labels: Labels, may_raise_doubt: bool = True) -> None:
-        """Use a label's side and view where no better source gives them. A label that
-        contradicts a better source raises a doubt."""
-        if labels.names_several:
-            return
+    def _add_position(self, labels: Labels) -> None:
+        """Use a label's side and view where no better source gives them."""
+        if not labels.names_several:
+            if self._is_contradicted(labels):
+                self.found.meanings.add(Meaning.DOUBT)
+            self.found.sides.append(labels.sides)
+            self.found.views.append(labels.views)
+
+    def _is_contradicted(self, labels: Labels) -> bool:
+        """Whether the better sources give another side or view."""
         for sources, stated in ((self.found.sides, labels.sides), (self.found.views, labels.views)):
             known = {value for source in sources for value in source if value}
-            if may_raise_doubt and stated and known and not stated <= known:
-                self.found.meanings.add(Meaning.DOUBT)
-            sources.append(stated)
+            if known and not stated <= known:
+                return True
+        return False
 
     def _read_measurements(self) -> None:
         for holder in self.holders:

@@ -61,7 +61,6 @@ class ImageRecord(Stored):
     modality: str = ""
     mammography: bool = Field(default_factory=lambda fields: fields.get("modality") == "MG")
     """An X-ray image of a breast, of whatever kind."""
-    male: bool = False
     accession: str = ""
     scanner: str = ""
     study_date: date | None = None
@@ -91,6 +90,7 @@ class ImageRecord(Stored):
     """A 2D mammographic picture, gradable or not."""
     identity: dict[str, bytes] = {}
     """Patient and study attributes, byte for byte, for the reports to carry."""
+    male: bool = Field(default_factory=lambda fields: _is_male(fields.get("identity", {})))
     order: Order | None = None
     """None in a record of Densa 0.1.0."""
     transfer_syntax: str = ""
@@ -160,7 +160,7 @@ def describe(dataset: Dataset, rules: Sequence[ImageRule] = ()) -> ImageRecord:
         sop_class_uid=text(dataset, "SOPClassUID"),
         modality=text(dataset, "Modality").upper(),
         mammography=is_mammography(dataset),
-        male=text(dataset, "PatientSex").upper() in ("M", "MALE"),
+        male=_is_male(identity),
         accession=text(dataset, "AccessionNumber"),
         scanner=text(dataset, "StationName") or text(dataset, "ManufacturerModelName"),
         study_date=read_date(dataset, "StudyDate"),
@@ -198,6 +198,10 @@ def _identity(dataset: Dataset) -> dict[str, bytes]:
             raw = dataset.get_item(keyword).value
             identity[keyword] = raw if isinstance(raw, bytes) else text(dataset, keyword).encode()
     return identity
+
+
+def _is_male(identity: dict[str, bytes]) -> bool:
+    return identity.get("PatientSex", b"").strip(b" \0").upper() in (b"M", b"MALE")
 
 
 def _rendering(dataset: Dataset) -> str:
