@@ -58,9 +58,13 @@ def make_rig(tmp_path):
         if "destinations" not in settings:
             (tmp_path / "outbox").mkdir(exist_ok=True)
             settings.setdefault("send_to", [str(tmp_path / "outbox")])
-        return Rig(Settings(**settings))
+        made.append(Rig(Settings(**settings)))
+        return made[-1]
 
-    return make
+    made = []
+    yield make
+    for rig in made:  # pynetdicom cannot use a socket whose descriptor is above 1,023
+        rig.data.ledger.close()
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from pydantic import AliasChoices, Field
 from pydicom import dcmread
-from sqlalchemy import text
+from sqlalchemy import select, text
 
 from densa.dicom.record import ImageRecord
 from densa.errors import DensaError
@@ -27,8 +27,10 @@ from densa_node.admin.accounts import Accounts
 from densa_node.retraining.jobs import TrainingJobs
 from densa_node.storage import migrations
 from densa_node.storage.data_folder import DataFolder, locked
-from densa_node.storage.rows import Row
+from densa_node.storage.rows import Row, Study
 from densa_node.storage.upgrade import REVISIONS, SCRIPTS, copies_of, revision_of, upgrade
+from densa_node.web.dicomweb.holdings import instances_of
+from densa_node.web.dicomweb.matching import matching_studies
 from densa_node.workflow.retention import remove_traces
 from support.exams import changed, presentation_state
 from support.peers import run
@@ -226,3 +228,19 @@ def test_stored_json_survives_a_new_renamed_or_dropped_field():
     later = After.model_validate_json(Before(scanner="ROOM 1", dropped=1).model_dump_json())
     assert (later.station, later.added) == ("ROOM 1", 7)
     assert issubclass(ImageRecord, Stored) and issubclass(Assessment, Stored)
+
+
+def test_qido_finds_the_studies_of_the_first_release(upgraded):
+    with upgraded.data.ledger.reading() as session:
+        studies = session.scalars(select(Study)).all()
+        for study in studies:
+            assert study.attributes.patient_id == study.patient_id
+            assert study.attributes.date == f"{study.study_date:%Y%m%d}"
+        held = instances_of(session, [study.id for study in studies])
+        assert {one.modality for one in held} >= {"MG", "SR"}
+        for one in held:
+            keys = {"SOPInstanceUID": one.sop_uid, "SOPClassUID": one.sop_class_uid}
+            with one.open(upgraded.data) as file:
+                assert dcmread(file).SOPClassUID == one.sop_class_uid
+            found = [row.study_id for rows in matching_studies(session, keys) for row in rows]
+            assert one.study_id in found
