@@ -106,7 +106,7 @@ def ledger() -> Iterator[str]:
         "/dicom-web/studies",
         "/dicom-web/studies?StudyDescription=*DIAGNOSTIC*",
         "/dicom-web/studies?StudyDescription=*BIOPSY*",
-        "/dicom-web/studies?StudyDate=20150101-20151231&ModalitiesInStudy=MG",
+        "/dicom-web/studies?StudyDate=-20260101&ModalitiesInStudy=MG",
         "/dicom-web/studies?ModalitiesInStudy=CT",
         "/dicom-web/studies?StudyTime=2300-",
         "/dicom-web/series?SeriesDescription=*NOTHING*",

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from fastapi import Request
 from fastapi.responses import JSONResponse
-from sqlalchemy import ColumnElement, Select, case, select
+from sqlalchemy import ColumnElement, Select, case, select, true
 from sqlalchemy.orm import Session
 
 from densa.reports.header import SERIES
@@ -51,7 +51,9 @@ class Holder(NamedTuple):
     """A table of instances."""
 
     table: type[Image] | type[ReportRow]
-    is_held: ColumnElement[bool]
+    is_stored: ColumnElement[bool]
+    """Its bytes have not been purged."""
+    is_current: ColumnElement[bool]
     """A condition on this table and `Study`."""
     derived: dict[str, Any]
     """The fields of `Instance` that are not columns of the same name."""
@@ -61,7 +63,7 @@ class Holder(NamedTuple):
 
     def held(self, *columns: Any) -> Select[Any]:
         query = select(*columns).join_from(self.table, Study)
-        return query.where(self.is_held, ~SHADOWS_REAL_STUDY)
+        return query.where(self.is_stored, self.is_current, ~SHADOWS_REAL_STUDY)
 
 
 def _by_format(field: str) -> ColumnElement[Any]:
@@ -69,12 +71,12 @@ def _by_format(field: str) -> ColumnElement[Any]:
     return case(values, value=ReportRow.format)
 
 
-IMAGES = Holder(Image, Image.file.is_not(None), {"source": Image.file})
+IMAGES = Holder(Image, Image.file.is_not(None), true(), {"source": Image.file})
 REPORTS = Holder(
     ReportRow,
+    ReportRow.packed.is_not(None),
     # As in the outbox: never a superseded report, and no category that is being looked at again.
-    ReportRow.packed.is_not(None)
-    & (ReportRow.issue == Study.issue)
+    (ReportRow.issue == Study.issue)
     & (ReportRow.category.is_(None) | (Study.state != State.WAITING)),
     {
         "source": ReportRow.id,

@@ -41,7 +41,7 @@ _BATCH = 250
 
 
 def matching_studies(session: Session, keys: Keys) -> Iterator[Sequence[Row[Any]]]:
-    """The rows of `StudyAttributes` whose studies hold a match, the newest first, in batches."""
+    """The `StudyAttributes` of the studies that may hold a match, newest first, in batches."""
     conditions = [
         _matches(_study_column(keyword), keyword, value)
         for keyword, value in keys.items()
@@ -54,7 +54,9 @@ def matching_studies(session: Session, keys: Keys) -> Iterator[Sequence[Row[Any]
     if MODALITIES in keys:
         conditions.append(_holds({"Modality": keys[MODALITIES]}))
     query = select(StudyAttributes.__table__).where(*conditions, _holds(own))
-    return session.execute(query.order_by(StudyAttributes.study_id.desc())).partitions(_BATCH)
+    query = query.order_by(StudyAttributes.study_id.desc()).execution_options(yield_per=_BATCH)
+    with session.execute(query) as rows:  # an open cursor would keep the write-ahead log growing
+        yield from rows.partitions()
 
 
 def matching_instances(session: Session, study_ids: Sequence[int], keys: Keys) -> set[object]:
@@ -68,15 +70,16 @@ def matching_instances(session: Session, study_ids: Sequence[int], keys: Keys) -
 
 
 def _holds(keys: Keys) -> ColumnElement[bool]:
-    """Whether the study holds one instance that matches all these keys."""
+    """Whether the study has the bytes of one instance that matches all these keys."""
     alternatives = []
     for holder in HOLDERS:
-        of_study = holder.table.study_id == StudyAttributes.study_id
-        query = holder.held(holder.table.id).where(of_study, *_conditions(holder, keys))
-        # Asked once, from an index. If nothing matches, it spares a look-up for every study.
-        anywhere = select(holder.table.study_id).where(*_conditions(holder, keys))
-        anywhere = anywhere.where(holder.is_held) if holder is IMAGES else anywhere
-        alternatives.append(and_(anywhere.exists(), query.exists()))
+        matching = select(holder.table.study_id).where(*_conditions(holder, keys))
+        stored = matching.where(holder.is_stored)
+        own = stored.where(holder.table.study_id == StudyAttributes.study_id)
+        # Asked once, in the form that an index covers. If it finds nothing, it spares a look-up
+        # for every study.
+        anywhere = stored if holder is IMAGES else matching
+        alternatives.append(and_(anywhere.exists(), own.exists()))
     return or_(*alternatives)
 
 

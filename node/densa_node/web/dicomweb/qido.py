@@ -2,7 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
@@ -45,8 +46,8 @@ class _Match(NamedTuple):
 def search(request: Request, node: TheNode) -> Response:
     depth = list(LEVELS).index(request.url.path.rpartition("/")[2]) + 1
     keys, ignored, offset, limit = _parse(request, depth)
-    with node.data.ledger.reading() as session:
-        page = list(islice(_matches(session, keys, depth), offset, offset + limit + 1))
+    with node.data.ledger.reading() as session, closing(_matches(session, keys, depth)) as matches:
+        page = list(islice(matches, offset, offset + limit + 1))
     warnings = [f"these keys are not matched on: {', '.join(ignored)}"] if ignored else []
     if len(page) > limit:
         warnings.append("There are additional results that can be requested")
@@ -74,7 +75,7 @@ def _parse(request: Request, depth: int) -> tuple[Keys, list[str], int, int]:
     return keys, ignored[:20], paging["offset"], min(paging["limit"], MAX_RESULTS)
 
 
-def _matches(session: Session, keys: Keys, depth: int) -> Iterator[_Match]:
+def _matches(session: Session, keys: Keys, depth: int) -> Generator[_Match, None, None]:
     for studies in matching_studies(session, keys):
         ids = [study.study_id for study in studies]
         members, wanted = defaultdict(list), matching_instances(session, ids, keys)
