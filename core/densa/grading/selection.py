@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from densa.dicom.eligibility import SLICE
 from densa.dicom.record import ImageRecord
-from densa.grading.terms import SLOTS, Slot
+from densa.grading.terms import SLOTS, ImageType, Slot
 
 IMPLANT = "implant in view; only implant-displaced views are graded"
 MALE = "male patient; density categories are for women's breasts"
+BETWEEN_SCANNERS = " + "
 MAX_REPEATS = 6
 """More images of one view in one series are the slices of a volume, whatever their headers say."""
 # What ranks an image below another of its view, the gravest first, and the reason that is given.
@@ -36,6 +37,19 @@ class Selection:
         """Whether the best kind of image is in for all four standard views."""
         best = [i for i in self.chosen.values() if not (i.doubtful or i.synthetic or i.partial)]
         return len(best) == len(SLOTS)
+
+    @property
+    def scanner(self) -> str:
+        """The name of the device that took the chosen images, or the names of all that did."""
+        return BETWEEN_SCANNERS.join(sorted({image.scanner for image in self.chosen.values()}))
+
+    @property
+    def image_type(self) -> ImageType:
+        if any(image.synthetic for image in self.chosen.values()):
+            return ImageType.SYNTHETIC
+        if any(image.implant_displaced for image in self.chosen.values()):
+            return ImageType.IMPLANT_DISPLACED
+        return ImageType.PLAIN_2D
 
 
 def choose_views(records: Sequence[ImageRecord]) -> Selection:

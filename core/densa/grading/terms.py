@@ -41,6 +41,14 @@ Slot = tuple[Side, View]
 SLOTS: tuple[Slot, ...] = tuple((side, view) for side in Side for view in View)
 
 
+class ImageType(StrEnum):
+    """The kinds of exam whose agreement with radiologists a site measures apart."""
+
+    PLAIN_2D = "2d"
+    SYNTHETIC = "synthetic"
+    IMPLANT_DISPLACED = "implant-displaced"
+
+
 class ReportFormat(StrEnum):
     TID_1500 = "tid1500"
     TID_1500_TEXT = "tid1500-text"

@@ -77,9 +77,14 @@ class Study(Row):
         Index("ix_studies_lease", "lease_id", **_where("lease_id IS NOT NULL")),
         Index("ix_studies_purge", "state", "finished_at", **_where("purged = 0 AND keep = 0")),
         Index("ix_studies_finished", "finished_at", **_where("keep = 0")),
-        Index("ix_studies_label", "label", "category", **_where("label IS NOT NULL")),
+        Index(
+            "ix_studies_label",
+            *("label", "category", "model", "scanner", "image_type", "reader"),
+            *("study_date", "senders", "trial"),
+            **_where("label IS NOT NULL"),
+        ),
         Index("ix_studies_state_date", "state", "study_date"),
-        Index("ix_studies_mix", "study_date", "scanner", "category"),
+        Index("ix_studies_mix", "study_date", "scanner", "category", "model", "label", "trial"),
         {"sqlite_autoincrement": True},  # logs and the audit trail cite IDs of deleted studies
     )
 
@@ -90,6 +95,7 @@ class Study(Row):
     accession: Mapped[str] = mapped_column(String(collation="NOCASE"), index=True)
     study_date: Mapped[date | None] = mapped_column(index=True)
     scanner: Mapped[str] = mapped_column(default="")
+    image_type: Mapped[str] = mapped_column(server_default="")
     senders: Mapped[list[str]] = mapped_column(default=list)
     received_at: Mapped[float]
     age: Mapped[int]
@@ -113,6 +119,7 @@ class Study(Row):
     result: Mapped[str | None]
     category: Mapped[str | None]
     borderline: Mapped[str | None]
+    model: Mapped[str | None]
     issue: Mapped[int] = mapped_column(default=0)
     """Counts the distinct results that it has had."""
     seconds_to_result: Mapped[float | None]
@@ -122,6 +129,10 @@ class Study(Row):
     purged: Mapped[bool] = mapped_column(default=False)
 
     label: Mapped[str | None]
+    reader: Mapped[str] = mapped_column(server_default="")
+    """The radiologist who gave the label."""
+    label_imported: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """The label came from a table, and was not set by hand."""
     keep: Mapped[bool] = mapped_column(default=False)
 
     images: Mapped[list["Image"]] = relationship(
@@ -330,6 +341,32 @@ class DestinationRow(Row):
     name: Mapped[str] = mapped_column(primary_key=True)
     rules: Mapped[dict[str, Any]]
     """Its address and what it takes, without credentials."""
+
+
+class EarlyLabel(Row):
+    """A label from a RIS export whose images have not come yet."""
+
+    __tablename__ = "early_labels"
+
+    accession: Mapped[str] = mapped_column(primary_key=True)
+    may_lack_zeros: Mapped[bool]
+    patient_id: Mapped[str]
+    label: Mapped[str]
+    reader: Mapped[str]
+    keep: Mapped[bool]
+    received_at: Mapped[float] = mapped_column(index=True)
+
+
+class LabelFile(Row):
+    """An export in the watched folder that has been read."""
+
+    __tablename__ = "label_files"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    size: Mapped[int]
+    modified_at: Mapped[float]
+    is_useful: Mapped[bool]
+    message: Mapped[str]
 
 
 class Installation(Row):

@@ -207,3 +207,4 @@ class Lifecycle:
     def _set_result(self, study: Study, result: Assessment) -> None:
         study.result = result.model_dump_json()
         study.category, study.borderline = result.category, result.borderline
+        study.model = result.model if result.category else None
