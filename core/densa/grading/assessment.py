@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import date
-from typing import Self
+from typing import Literal, Self
 
 from densa.frozen import Stored
 from densa.grading.selection import Selection
@@ -70,6 +70,27 @@ class ImageOutcome(Stored):
     reason: str | None
 
 
+class Prior(Stored):
+    """The category of the patient's latest earlier exam."""
+
+    category: Category
+    study_date: date
+    by: Literal["radiologist", "densa"]
+
+    def change_to(self, today: Category | None) -> str | None:
+        """What is remarkable about the change, if anything is."""
+        if not today:
+            return None
+        changes = []
+        if today.is_dense != self.category.is_dense:
+            changes.append(
+                "from not dense to dense" if today.is_dense else "from dense to not dense"
+            )
+        if (steps := abs(today.rank - self.category.rank)) > 1:
+            changes.append(f"by {steps} categories")
+        return ", ".join(changes) or None
+
+
 class Assessment(Stored):
     """Either `category` or `reason` is set."""
 
@@ -86,6 +107,7 @@ class Assessment(Stored):
     model_digest: str
     breasts: dict[Side, BreastGrade] = {}
     notes: tuple[str, ...] = ()
+    prior: Prior | None = None
     images: tuple[ImageOutcome, ...] = ()
 
     @property

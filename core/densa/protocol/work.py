@@ -15,7 +15,7 @@ from pydantic import Field
 from densa.dicom.implementation import local_device_uid
 from densa.frozen import Frozen
 from densa.grading.assembly import Copy
-from densa.grading.assessment import Assessment
+from densa.grading.assessment import Assessment, Prior
 from densa.grading.failure import Failure
 from densa.grading.terms import ReportFormat, Slot
 
@@ -46,7 +46,7 @@ class StudyImage(Copy):
 
 
 class IssuedReport(Frozen):
-    format: ReportFormat | Literal["rejection-note"]
+    format: ReportFormat | Literal["rejection-note", "message"]
     study_uid: str
     series_uid: str
     sop_uid: str
@@ -61,6 +61,8 @@ class StudyJob(Frozen):
     """The reports to build if there is a category."""
     formats_without_category: frozenset[ReportFormat] = frozenset()
     predecessors: tuple[IssuedReport, ...] = ()
+    prior: Prior | None = None
+    """It is only reported, and has no part in the grading."""
     device_uid: str = Field(default_factory=local_device_uid)
     """The installation that issues the reports."""
 

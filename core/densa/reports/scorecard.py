@@ -74,7 +74,7 @@ def draw(subject: Subject) -> Image.Image:
         card.write(260, 94, "Not assessed", 64, _CAUTION)
         card.paragraphs(230, [wording.headline(assessment)], 28, _TEXT)
     replaces = [wording.REPLACES] if subject.predecessor else []
-    notes = " ".join([*assessment.notes, *replaces])
+    notes = " ".join([*wording.remarks(assessment), *replaces])
     card.paragraphs(944, [notes], 20 if len(notes) < 300 else 14, _CAUTION)
     card.paragraphs(1036, [_whose(subject)], 22, _TEXT)
     card.paragraphs(1096, [NOTICE, f"Model {wording.model_version(assessment)}"], 17, _FAINT)

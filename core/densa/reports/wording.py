@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from densa import NOTICE
-from densa.grading.assessment import Assessment, Grade
+from densa.grading.assessment import Assessment, Grade, Prior
 from densa.grading.terms import CATEGORIES, Category, Side, View
 
 ALGORITHM = "Densa breast density"
@@ -64,6 +64,9 @@ def short_headline(assessment: Assessment) -> str:
     if not assessment.category:
         return headline(assessment)
     stated = letter(assessment.category, assessment.borderline)
+    prior = assessment.prior
+    if prior and prior.change_to(assessment.category):
+        stated += f", changed from {prior.category} in {prior.study_date.year},"
     return f"BI-RADS density {stated} for the study, unverified"
 
 
@@ -71,6 +74,20 @@ def chances(grade: Grade) -> str:
     """Named as probabilities, since "b 55%" alone reads as a percent density."""
     each = (f"{c} {p:.0%}" for c, p in zip(CATEGORIES, grade.probabilities, strict=True))
     return f"Probability of {', '.join(each)}"
+
+
+def earlier(prior: Prior, today: Category | None) -> str:
+    who = "the radiologist" if prior.by == "radiologist" else "Densa"
+    line = f"Earlier exam of {prior.study_date}: density {prior.category}, by {who}."
+    if change := prior.change_to(today):
+        line += f" Changed {change}. Check the patient and the images."
+    return line
+
+
+def remarks(assessment: Assessment) -> list[str]:
+    """The earlier category, and the notes."""
+    prior = [earlier(assessment.prior, assessment.category)] if assessment.prior else []
+    return [*prior, *assessment.notes]
 
 
 def summary(assessment: Assessment, replaces: bool) -> list[str]:
@@ -81,5 +98,5 @@ def summary(assessment: Assessment, replaces: bool) -> list[str]:
             f"{BREASTS[side].meaning}: {letter(breast.category, breast.borderline)}, from "
             f"{' and '.join(breast.views)}. Score {breast.score:.1f} of 4. {chances(breast)}."
         )
-    lines += [*assessment.notes, *([REPLACES] if replaces else []), NOTICE]
+    lines += [*remarks(assessment), *([REPLACES] if replaces else []), NOTICE]
     return [*lines, f"BI-RADS 5th edition categories. Model {model_version(assessment)}."]

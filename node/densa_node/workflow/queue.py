@@ -24,6 +24,7 @@ from densa_node.storage.rows import Image, LeaseRow, Study
 from densa_node.workflow.exams import StudyExam, exam_of
 from densa_node.workflow.lifecycle import MAX_ATTEMPTS, RETRY_SECONDS, Lifecycle
 from densa_node.workflow.outbox import device_uid, predecessors, wanted_formats
+from densa_node.workflow.priors import find_prior
 from densa_node.workflow.review import review
 
 log = logging.getLogger(__name__)
@@ -167,6 +168,7 @@ class WorkQueue:
             formats=wanted_formats(study, places, with_category=True),
             formats_without_category=wanted_formats(study, places, with_category=False),
             predecessors=predecessors(study, study.issue + 1),
+            prior=find_prior(study, exam),
             device_uid=device_uid(session),
         )
         lease_id = self._new_lease(session, model)

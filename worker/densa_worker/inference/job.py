@@ -11,4 +11,6 @@ def run_job(job: ExamineJob | StudyJob, model: Model, threads: int = 1) -> Outco
     if isinstance(job, ExamineJob):
         return Outcome(features=examine(job.images, model, threads))
     assessment = conclude(job.images, model)
+    if assessment.category:
+        assessment = assessment.model_copy(update={"prior": job.prior})
     return Outcome(assessment=assessment, reports=build_reports(assessment, job))
