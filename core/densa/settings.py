@@ -35,11 +35,14 @@ from densa.dicom.image_rules import ImageRule
 from densa.errors import DensaError, explain
 from densa.frozen import Frozen
 from densa.grading.assembly import Grouping
-from densa.grading.terms import ReportFormat
+from densa.grading.selection import BETWEEN_SCANNERS
+from densa.grading.terms import ImageType, ReportFormat
+from densa.hl7_settings import Hl7
 
 WEB_SENDER = "DICOMWEB"
 CONSOLE_SENDER = "CONSOLE"
 PULL_SENDER = "DENSA-PULL"
+WEBHOOK, _HL7 = "webhook+", "hl7://"
 _AE_TITLE = r"[!-\[\]-~][ -\[\]-~]{0,15}"
 
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -60,10 +63,13 @@ class Transport(StrEnum):
     DIMSE = "C-STORE"
     WEB = "STOW-RS"
     FOLDER = "folder"
+    HL7 = "HL7"
+    WEBHOOK = "webhook"
 
 
 class Peer(Frozen):
-    """Another system: `AET@HOST:PORT`, a DICOMweb base URL, or an absolute folder."""
+    """Another system: `AET@HOST:PORT`, a DICOMweb base URL, an absolute folder,
+    `hl7://HOST:PORT`, or a webhook's URL after `webhook+`."""
 
     address: str
     tls: bool = False
@@ -87,7 +93,11 @@ class Peer(Frozen):
     @field_validator("address")
     @classmethod
     def _well_formed(cls, address: str) -> str:
-        if re.match(r"https?://", address):
+        if address.startswith(_HL7):
+            found = re.fullmatch(rf"{_HL7}[^\s/@]+:(\d+)/?", address)
+            if not found or not 0 < int(found[1]) < 2**16:
+                raise ValueError(f"{address} is not hl7://HOST:PORT")
+        elif re.match(r"(webhook\+)?https?://", address):
             if urlsplit(address).username or not urlsplit(address).hostname:
                 raise ValueError("a URL needs a host; credentials go in username and password")
         elif not address.startswith("/"):
@@ -100,6 +110,10 @@ class Peer(Frozen):
     def transport(self) -> Transport:
         if self.address.startswith("/"):
             return Transport.FOLDER
+        if self.address.startswith(_HL7):
+            return Transport.HL7
+        if self.address.startswith(f"{WEBHOOK}http"):
+            return Transport.WEBHOOK
         return Transport.WEB if re.match(r"https?://", self.address) else Transport.DIMSE
 
     @property
@@ -118,9 +132,27 @@ class Destination(Peer):
     not_assessed: bool = False
     reject_superseded: bool = False
     senders: Words = ()
+    scanners: Words = ()
+    image_types: tuple[ImageType, ...] = ()
+    hl7: Hl7 = Hl7()
+
+    @model_validator(mode="after")
+    def _fits_transport(self) -> Self:
+        if self.takes_messages and (self.reject_superseded or self.reports != ("tid1500",)):
+            raise ValueError("reports and reject_superseded are for DICOM destinations")
+        if self.hl7 != Hl7() and self.transport is not Transport.HL7:
+            raise ValueError("the hl7 table is for an address that starts with hl7://")
+        return self
+
+    @property
+    def takes_messages(self) -> bool:
+        """It gets the result as a message, and no DICOM objects."""
+        return self.transport in (Transport.HL7, Transport.WEBHOOK)
 
     @property
     def formats(self) -> set[ReportFormat]:
+        if self.takes_messages:
+            return set()
         legacy = {"cad-sr": ReportFormat.CAD_SR_SRT} if self.codes == "srt" else {}
         return {legacy.get(name) or ReportFormat(name) for name in self.reports}
 
@@ -129,6 +161,27 @@ class Destination(Peer):
         if self.senders:
             return any(sender in self.senders for sender in senders)
         return any(sender not in (CONSOLE_SENDER, PULL_SENDER) for sender in senders)
+
+    def has_accepted(self, scanner: str, image_type: str) -> bool:
+        """Whether the site has accepted such exams. One from two scanners needs both."""
+        accepted = {name.casefold() for name in self.scanners}
+        used = set(scanner.casefold().split(BETWEEN_SCANNERS))
+        is_of_type = not self.image_types or image_type in self.image_types
+        return is_of_type and (not accepted or used <= accepted)
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Acceptance(Frozen):
+    """The least agreement with its radiologists that the site accepts. 0 asks for nothing."""
+
+    min_studies: PositiveInt = 50
+    kappa_linear: Share = 0.5
+    same_category: Share = 0
+    dense_sensitivity: Share = 0.7
+    dense_specificity: Share = 0.7
+    recall_d: Share = 0
 
 
 class Tls(Frozen):
@@ -190,6 +243,8 @@ class Settings(BaseSettings):
     max_request_mb: PositiveInt = 16384
     max_associations: PositiveInt = 64
 
+    label_dir: Path | None = None
+    acceptance: Acceptance = Acceptance()
     training_data: dict[str, DirectoryPath] = {}
     backbone_dir: DirectoryPath | None = None
     log_format: Literal["text", "json"] = "text"

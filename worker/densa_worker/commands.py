@@ -1,6 +1,5 @@
 """`densa assess` and `densa worker`."""
 
-import json
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -37,6 +36,7 @@ def assess(
     from densa.files import write_atomically
     from densa.grading.terms import ReportFormat
     from densa.model_card import find_model, model_ref
+    from densa.reports.message import json_line
     from densa.settings import load_settings
     from densa.terminal import print_table
     from densa_worker.assess import assess_files
@@ -65,8 +65,7 @@ def assess(
                 write_atomically(written[-1], built.content)
             rows.append(_row(result.assessment))
             if as_json:
-                line = result.assessment.model_dump(mode="json") | {"reports": [*map(str, written)]}
-                print(json.dumps(line), flush=True)
+                print(json_line(result.assessment, written), flush=True)
     if not rows:
         raise DensaError("no DICOM study was found")
     if not as_json:

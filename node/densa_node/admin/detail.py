@@ -10,8 +10,9 @@ from sqlalchemy.orm import Session
 from densa.dicom.patient import Patient
 from densa.frozen import Frozen
 from densa.grading.assembly import Exclusion
-from densa.grading.assessment import Assessment
+from densa.grading.assessment import Assessment, Prior
 from densa.grading.terms import Category, Side, View
+from densa.reports.message import MESSAGE
 from densa_node.admin.search import StudySummary
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import NotFound, get_study
@@ -26,6 +27,7 @@ from densa_node.storage.rows import (
 )
 from densa_node.workflow.evidence import twins_of
 from densa_node.workflow.exams import HeldCopy, StudyExam, readable_exam_of
+from densa_node.workflow.priors import find_prior
 
 
 class ImageDetail(Frozen):
@@ -87,6 +89,8 @@ class StudyDetail(StudySummary):
     senders: list[str]
     due_at: float | None
     assessment: Assessment | None
+    prior: Prior | None
+    """As it is known now. The assessment has the one that was known when it was reported."""
     images: list[ImageDetail]
     reports: list[ReportDetail]
     timeline: list[TimelineEntry]
@@ -107,6 +111,7 @@ def view(data: DataFolder, study_id: int, actor: str) -> StudyDetail:
             senders=study.senders,
             due_at=study.due_at,
             assessment=study.assessment,
+            prior=find_prior(study, exam),
             images=_images(session, study, exam),
             reports=[_report(report, study) for report in study.reports],
             timeline=[TimelineEntry(at=event.at, text=event.text) for event in events],
@@ -223,12 +228,13 @@ def thumbnail(data: DataFolder, study_id: int, image_id: int) -> bytes:
 def report_file(
     data: DataFolder, study_id: int, report_id: int | None, actor: str
 ) -> tuple[str, bytes]:
-    """A report's UID and Part 10 file; by default those of the current Structured Report."""
+    """A report's file name and content; by default those of the current Structured Report."""
     with data.ledger.writing() as session:
         study = get_study(session, study_id)
         current = sorted(study.current_reports, key=lambda r: r.format != "tid1500")
         for report in [r for r in study.reports if r.id == report_id] if report_id else current:
             if report.packed:
                 data.ledger.audit(session, actor, "downloaded a report", study_id)
-                return report.sop_uid, zlib.decompress(report.packed)
+                suffix = "json" if report.format == MESSAGE else "dcm"
+                return f"{report.sop_uid}.{suffix}", zlib.decompress(report.packed)
     raise NotFound("there is no such report, or it was purged with its images")

@@ -160,7 +160,7 @@ def _unreported(settings: Settings, study_uid: str) -> Iterator[None]:
 
 
 def _archive(source: Peer, settings: Settings, options: Options) -> Archive:
-    if source.transport is Transport.FOLDER:
+    if source.transport not in (Transport.DIMSE, Transport.WEB):
         raise DensaError("pull from AET@HOST:PORT or a DICOMweb URL; `densa assess` reads folders")
     if options.move and (options.out or source.transport is Transport.WEB):
         raise DensaError("--move needs a DIMSE archive, and sends to the node rather than to --out")

@@ -1,8 +1,9 @@
-"""Hand one DICOM file to a peer by C-STORE, by STOW-RS or as a file; or just try the peer."""
+"""Hand one DICOM file to a peer by C-STORE, by STOW-RS or as a file; hand it a result as an HL7
+message or to a webhook; or just try the peer."""
 
 import os
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,14 @@ from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
 from densa.errors import DensaError
 from densa.files import write_atomically
-from densa.settings import Peer, Settings, Transport
+from densa.reports.message import Message, json_line
+from densa.reports.oru import build_orus
+from densa.settings import WEBHOOK, Destination, Peer, Settings, Transport
+from densa_node.remote import mllp
 from densa_node.remote.peers import NoAnswer, Rejected, Unreachable, associated
 from densa_node.remote.web import web_session
 
-_STOW_FAULTS: dict[int, type[DensaError]] = {
+_HTTP_FAULTS: dict[int, type[DensaError]] = {
     **dict.fromkeys((400, 409, 413, 415, 422), Rejected),
     **dict.fromkeys((401, 403, 404, 405, 407, 424, 429, 501, 503), Unreachable),
 }
@@ -47,6 +51,47 @@ def send(
         case Transport.FOLDER:
             before_sending()
             _write(Path(peer.address) / f"{file_stem}.dcm", content)
+        case _:
+            raise Rejected(f"a destination by {peer.transport} takes no DICOM object")
+
+
+def send_message(
+    place: Destination,
+    settings: Settings,
+    message: Message,
+    earlier: Sequence[Message],
+    before_sending: Callable[[], None],
+) -> None:
+    """As `send`. `earlier` are the study's messages that the destination may have."""
+    if place.transport is Transport.WEBHOOK:
+        before_sending()
+        _post(place, settings, message)
+        return
+    *withdrawals, oru = build_orus(message, earlier, place.hl7)
+    for withdrawal in withdrawals:
+        with mllp.connect(place, settings) as connection:
+            before_sending()
+            mllp.exchange(connection, withdrawal, settings.send_seconds)
+    with mllp.connect(place, settings) as connection:
+        before_sending()
+        mllp.exchange(connection, oru, settings.send_seconds)
+
+
+def _post(place: Destination, settings: Settings, message: Message) -> None:
+    with web_session(place, settings) as session:
+        answer = session.post(
+            place.address.removeprefix(WEBHOOK),
+            f"{json_line(message.assessment)}\n".encode(),
+            headers={"Content-Type": "application/json", "Idempotency-Key": message.uid},
+            timeout=settings.send_seconds,
+            allow_redirects=False,
+        )
+    if not 200 <= answer.status_code < 300:
+        raise _fault_of(answer)(f"the webhook answered HTTP {answer.status_code}")
+
+
+def _fault_of(answer: requests.Response) -> type[DensaError]:
+    return Unreachable if answer.is_redirect else _HTTP_FAULTS.get(answer.status_code, NoAnswer)
 
 
 def echo(peer: Peer, settings: Settings) -> None:
@@ -68,6 +113,12 @@ def echo(peer: Peer, settings: Settings) -> None:
         case Transport.FOLDER:
             if not (Path(peer.address).is_dir() and os.access(peer.address, os.W_OK)):
                 raise Unreachable(f"{peer.address} is not a folder that Densa can write to")
+        case Transport.HL7:
+            mllp.connect(peer, settings).close()
+        case Transport.WEBHOOK:
+            with web_session(peer, settings) as session:  # any answer shows that it is there
+                url = peer.address.removeprefix(WEBHOOK)
+                session.options(url, timeout=settings.send_seconds, allow_redirects=False)
 
 
 def _write(path: Path, content: bytes) -> None:
@@ -115,7 +166,7 @@ def _stow(peer: Peer, settings: Settings, content: bytes) -> None:
 def _check_stored(answer: requests.Response) -> None:
     """PS3.18 10.5.3. One instance was sent, so 202 can only mean stored with warnings."""
     status = answer.status_code
-    fault = Unreachable if answer.is_redirect else _STOW_FAULTS.get(status, NoAnswer)
+    fault = _fault_of(answer)
     if status not in (200, 202, 409):
         raise fault(f"STOW-RS answered HTTP {status}")
     try:

@@ -45,8 +45,9 @@ def get_thumbnail(study_id: Id, image_id: Id, node: TheNode) -> Response:
 @router.get("/studies/{study_id}/report")
 def get_report(study_id: Id, node: TheNode, actor: Actor, report_id: OptionalId = None) -> Response:
     """The current report as a DICOM file, or the one with `report_id`."""
-    uid, content = detail.report_file(node.data, study_id, report_id, actor)
-    return Response(content, media_type="application/dicom", headers=_download(f"{uid}.dcm"))
+    name, content = detail.report_file(node.data, study_id, report_id, actor)
+    kind = "application/json" if name.endswith(".json") else "application/dicom"
+    return Response(content, media_type=kind, headers=_download(name))
 
 
 @router.post("/studies/{study_id}/process", status_code=204)

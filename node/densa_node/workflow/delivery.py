@@ -8,9 +8,10 @@ from functools import partial
 from sqlalchemy import select, update
 
 from densa.logs import describe_fault
+from densa.reports.message import MESSAGE, Message
 from densa.settings import Destination
 from densa_node.remote.peers import Rejected, Unreachable
-from densa_node.remote.sending import send
+from densa_node.remote.sending import send, send_message
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.database import LedgerError
 from densa_node.storage.rows import Delivery, ReportRow
@@ -68,7 +69,7 @@ class DeliveryWorker:
             return False
         with self.ledger.reading() as session:
             due = session.execute(
-                select(Delivery.id, ReportRow.packed, ReportRow.sop_uid)
+                select(Delivery.id, ReportRow.packed, ReportRow.sop_uid, ReportRow.format)
                 .join(ReportRow)
                 .where(Delivery.destination == self.destination.name, Delivery.due_at <= now)
                 .order_by(Delivery.attempts, Delivery.due_at, Delivery.id)
@@ -81,7 +82,11 @@ class DeliveryWorker:
             if not due.packed:
                 self._confirm(attempt)  # the outbox puts a new report in a purged one's place
             content, confirm = zlib.decompress(due.packed), partial(self._confirm, attempt)
-            send(self.destination, self.data.settings, content, due.sop_uid, confirm)
+            if due.format == MESSAGE:
+                message, earlier = Message.model_validate_json(content), self._sent_before(due.id)
+                send_message(self.destination, self.data.settings, message, earlier, confirm)
+            else:
+                send(self.destination, self.data.settings, content, due.sop_uid, confirm)
         except _NotOwed:
             return True
         except LedgerError:
@@ -97,6 +102,24 @@ class DeliveryWorker:
         self._record()
         return True
 
+    def _sent_before(self, delivery_id: int) -> list[Message]:
+        """The study's earlier messages that the destination may have, from the last that it is
+        known to have."""
+        with self.ledger.reading() as session:
+            if not (delivery := session.get(Delivery, delivery_id)):
+                raise _NotOwed
+            messages: list[Message] = []
+            for other in delivery.report.study.deliveries:
+                report = other.report
+                is_earlier = report.format == MESSAGE and report.issue < delivery.report.issue
+                if is_earlier and other.sent and other.destination == delivery.destination:
+                    if other.delivered_at:
+                        messages.clear()
+                    messages.append(
+                        Message.model_validate_json(zlib.decompress(report.packed or b""))
+                    )
+        return messages
+
     def _pause(self) -> None:
         self._failures += 1
         self._paused_until = self.ledger.now() + min(MAX_PAUSE, back_off(self._failures))
@@ -108,7 +131,7 @@ class DeliveryWorker:
             if delivery := session.get(Delivery, attempt.delivery_id):
                 self._life.update_deliveries(delivery.report.study)
                 if delivery.due_at:
-                    attempt.is_first, delivery.sent = not delivery.sent, True
+                    attempt.is_first, delivery.sent = attempt.is_first or not delivery.sent, True
                     return
         raise _NotOwed
 

@@ -14,6 +14,7 @@ from densa.dicom.rejection import FOR_PATIENT_SAFETY, FOR_QUALITY
 from densa.grading.assembly import identity_source
 from densa.grading.terms import ReportFormat
 from densa.protocol.work import IssuedReport, Report, StudyImage, StudyJob
+from densa.reports.message import MESSAGE, build_message
 from densa.settings import Destination
 from densa_node.storage.ledger import session_of
 from densa_node.storage.rows import DamagedRow, Delivery, Installation, ReportRow, Study
@@ -65,7 +66,7 @@ def add_reports(
     return rows
 
 
-def _report(study: Study, form: ReportFormat) -> ReportRow | None:
+def _report(study: Study, form: str) -> ReportRow | None:
     """The current result in this format. None for a study with no mammogram to cite."""
     for report in study.current_reports:
         if report.format == form and report.packed:
@@ -74,6 +75,10 @@ def _report(study: Study, form: ReportFormat) -> ReportRow | None:
 
     if not (assessment := study.assessment):
         raise DamagedRow("the ledger's record of the result is damaged; reprocess the study")
+    if form == MESSAGE:
+        cited = [image.record for image in study.cited_images if image.is_readable]
+        messages = [build_message(assessment, identity_source(cited), study.issue)] if cited else []
+        return next(iter(add_reports(study, messages)), None)
     job = StudyJob(
         images=[
             StudyImage(record=image.record, thumbnail=image.thumbnail or b"")

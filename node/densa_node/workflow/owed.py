@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import select
 
-from densa.grading.terms import ReportFormat
+from densa.reports.message import MESSAGE
 from densa.settings import Destination
 from densa_node.storage.ledger import session_of
 from densa_node.storage.rows import SHADOWS_REAL_STUDY, Delivery, ReportRow, State, Study
@@ -16,7 +16,7 @@ from densa_node.storage.rows import SHADOWS_REAL_STUDY, Delivery, ReportRow, Sta
 
 @dataclass(frozen=True)
 class Owed:
-    formats: set[ReportFormat] = field(default_factory=set)
+    formats: set[str] = field(default_factory=set)
     """The current result, in each of these."""
     rejections: list[ReportRow] = field(default_factory=list)
     """A rejection note for each of these superseded reports."""
@@ -24,13 +24,14 @@ class Owed:
 
 def owed(study: Study, place: Destination) -> Owed:
     sent = _sent_to(study, place)
-    formats: set[ReportFormat] = set()
+    formats: set[str] = set()
     if study.issue and not is_held(study) and wants(study, place, bool(study.category)):
-        formats = {form for form in place.formats if not _is_up_to_date(study, sent, form)}
+        taken = [MESSAGE] if place.takes_messages else place.formats
+        formats = {form for form in taken if not _is_up_to_date(study, sent, form)}
     if not place.reject_superseded:
         return Owed(formats)
     rejected = {delivery.report.rejects_id for delivery in sent if delivery.delivered_at}
-    reports = [delivery.report for delivery in sent if delivery.report.rejects_id is None]
+    reports = [d.report for d in sent if d.report.rejects_id is None and d.report.format != MESSAGE]
     return Owed(formats, [r for r in reports if r.issue < study.issue and r.id not in rejected])
 
 
@@ -56,7 +57,7 @@ def wants(study: Study, place: Destination, with_category: bool) -> bool:
 
 
 def is_routed(study: Study, place: Destination) -> bool:
-    if not place.takes(study.senders):
+    if not (place.takes(study.senders) and place.has_accepted(study.scanner, study.image_type)):
         return False
     shadowing = select(Study.id).where(Study.id == study.id, SHADOWS_REAL_STUDY)
     return not (study.trial and session_of(study).scalar(shadowing))
@@ -66,7 +67,7 @@ def _sent_to(study: Study, place: Destination) -> list[Delivery]:
     return [d for d in study.deliveries if d.destination == place.name and d.sent]
 
 
-def _is_up_to_date(study: Study, sent: list[Delivery], form: ReportFormat) -> bool:
+def _is_up_to_date(study: Study, sent: list[Delivery], form: str) -> bool:
     in_format = [delivery for delivery in sent if delivery.report.format == form]
     if any(d.delivered_at and d.report.issue == study.issue for d in in_format):
         return True

@@ -12,6 +12,7 @@ from sqlalchemy import ColumnElement, Select, case, select, true
 from sqlalchemy.orm import Session
 
 from densa.reports.header import SERIES
+from densa.reports.message import MESSAGE
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import NotFound
 from densa_node.storage.rows import SHADOWS_REAL_STUDY, Image, ReportRow, State, Study
@@ -52,7 +53,7 @@ class Holder(NamedTuple):
 
     table: type[Image] | type[ReportRow]
     is_stored: ColumnElement[bool]
-    """Its bytes have not been purged."""
+    """It is a DICOM object whose bytes have not been purged."""
     is_current: ColumnElement[bool]
     """A condition on this table and `Study`."""
     derived: dict[str, Any]
@@ -74,7 +75,7 @@ def _by_format(field: str) -> ColumnElement[Any]:
 IMAGES = Holder(Image, Image.file.is_not(None), true(), {"source": Image.file})
 REPORTS = Holder(
     ReportRow,
-    ReportRow.packed.is_not(None),
+    ReportRow.packed.is_not(None) & (ReportRow.format != MESSAGE),
     # As in the outbox: never a superseded report, and no category that is being looked at again.
     (ReportRow.issue == Study.issue)
     & (ReportRow.category.is_(None) | (Study.state != State.WAITING)),
