@@ -189,3 +189,17 @@ def test_the_cache_is_keyed_by_content_and_settings(tmp_path):
     assert crop() == first and crop(SMALL.model_copy(update={"width": 96}))[0] != first[0]
     save([image(seed=1)], tmp_path)[0].replace(path)
     assert crop()[0] != first[0]
+
+
+def test_a_ris_export_labels_a_folder_elsewhere_as_pull_writes_it(tmp_path):
+    for accession in ("0071", "0072"):
+        sent = image(AccessionNumber=accession, PatientID=accession, StationName="R1")
+        save([sent], tmp_path / "pulled" / sent.StudyInstanceUID)
+    (tmp_path / "pulled/.pulled-0123").write_text("1.2\n")
+    (tmp_path / "exports").mkdir()
+    (table := tmp_path / "exports/ris.csv").write_text(
+        "Accession #,Composition\n71,Extremely dense"
+    )
+    (sample,), reasons = read(table, tmp_path / "pulled")
+    assert (sample.label, sample.scanner, sample.source) == ("d", "R1", "pulled")
+    assert reasons == {"its accession number is not in the table": 1}

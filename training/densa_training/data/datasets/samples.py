@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
+from densa.densities import Unclear, read_density
 from densa.grading.terms import Category, Side, Slot, View
-from densa.tables import parse_density
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Image:
     exam: str
     slot: Slot
     film: Film | None = field(default=None, kw_only=True)
+    scanner: str = field(default="", kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -61,18 +62,20 @@ def labelled(
     density: str,
     exam: str = "",
     film: Film | None = None,
+    scanner: str = "",
+    trust_numbers: bool = True,
 ) -> Found:
     """A sample from the words of a table, or the reason why they do not make one."""
-    label = parse_density(density)
+    label = read_density(density, trust_numbers)
     if side.upper() not in _SIDES:
         reason = "side is neither left nor right"
     elif view.upper() not in list(View):
         reason = "view is neither CC nor MLO"
-    elif label is None:
-        reason = "density is not one of a-d, 1-4 or I-IV" if density else "no density"
+    elif isinstance(label, Unclear):
+        reason = label
     elif not path.is_file():
         reason = "image file not found"
     else:
         slot = _SIDES[side.upper()], View(view.upper())
-        return Sample(path, source, patient, exam, slot, label, film=film)
+        return Sample(path, source, patient, exam, slot, label, film=film, scanner=scanner)
     return LeftOut(source, str(path), reason)

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from densa.densities import has_plain_scale
 from densa.grading.assembly import Exam, Grouping, assemble
 from densa.grading.file_exams import FileCopy, read_exams
 from densa.grading.terms import Category
-from densa.ris import Unmatched, accession_key, entries_by_accession, patient_key
+from densa.ris import accession_key, entries_of, patient_key
 from densa.settings import load_settings
 from densa.tables import ACCESSION, DENSITY, Row, read_table
 from densa_training.data.datasets.samples import Found, LeftOut, Sample, labelled
@@ -19,7 +20,10 @@ _MANIFEST = {
     "view": ["view", "view position"],
     "density": DENSITY,
 }
-_EXAM = {"exam": ["exam", "study", "study id", "study uid", *ACCESSION, "study date", "date"]}
+_OPTIONAL = {
+    "exam": ["exam", "study", "study id", "study uid", *ACCESSION, "study date", "date"],
+    "scanner": ["scanner", "station name"],
+}
 
 
 def site_patient(patient_id: str) -> str:
@@ -28,10 +32,12 @@ def site_patient(patient_id: str) -> str:
 
 
 def read_manifest(table: Path, source: str) -> list[Found]:
-    return [_listed(row, table, source) for row in read_table(table, _MANIFEST, _EXAM)]
+    rows = read_table(table, _MANIFEST, _OPTIONAL)
+    trust_numbers = has_plain_scale(row["density"] for row in rows)
+    return [_listed(row, table, source, trust_numbers) for row in rows]
 
 
-def _listed(row: Row, table: Path, source: str) -> Found:
+def _listed(row: Row, table: Path, source: str, trust_numbers: bool) -> Found:
     if not row["patient"]:
         return LeftOut(source, f"{table} row {row.number}", "no patient ID")
     return labelled(
@@ -42,6 +48,8 @@ def _listed(row: Row, table: Path, source: str) -> Found:
         view=row["view"],
         density=row["density"],
         exam=f"{row['patient']} {row['exam']}",
+        scanner=row["scanner"],
+        trust_numbers=trust_numbers,
     )
 
 
@@ -54,17 +62,18 @@ def read_studies(rows: Sequence[Row], files: Sequence[Path], source: str) -> Ite
     patients = defaultdict(list)
     for exam in assembled:
         patients[accession_key(exam.source.accession)].append(exam.source.patient)
-    entries = entries_by_accession(rows)
-    labels = {key: entry.label_for(patients[key]) for key, entry in entries.items() if key}
+    labels: dict[str, str] = {}
+    for entry in entries_of(rows):
+        label = entry.label_for(patients)
+        matched = [key for key in entry.spellings if key and key in patients]
+        labels |= dict.fromkeys(matched, label)
+        if not matched:
+            yield LeftOut(source, entry.accession or f"row {entry.rows[0].number}", label)
     for exam in assembled:
         yield from _samples(exam, labels.get(accession_key(exam.source.accession)), source)
-    for accession in sorted(key for key in labels if not patients[key]):
-        yield LeftOut(source, accession, Unmatched.NO_STUDY)
 
 
-def _samples(
-    exam: Exam[FileCopy], label: Category | Unmatched | None, source: str
-) -> Iterator[Found]:
+def _samples(exam: Exam[FileCopy], label: str | None, source: str) -> Iterator[Found]:
     patient, study_uid = exam.source.patient, exam.source.study_uid
     for uid, copy in exam.copies.items():
         reason = exam.selection.reasons.get(uid) or exam.conflict
@@ -74,7 +83,8 @@ def _samples(
             yield LeftOut(source, str(copy.path), "no patient ID")
         elif isinstance(label, Category):
             key = f"{patient.id} {study_uid}"
-            yield Sample(copy.path, source, site_patient(patient.id), key, copy.record.slot, label)
+            place = copy.path, source, site_patient(patient.id), key, copy.record.slot
+            yield Sample(*place, label, scanner=exam.selection.scanner)
         else:
             reason = label or "its accession number is not in the table"
             yield LeftOut(source, str(copy.path), reason)
