@@ -11,6 +11,7 @@ from densa_node.storage.job_files import erase_predictions, job_folder, tidy_job
 from densa_node.storage.ledger import READER_SECONDS, afterwards
 from densa_node.storage.rows import OPEN_JOB_STATES, JobState, Study, TrainingJob
 from densa_node.storage.upgrade import erase_from_copies
+from densa_node.workflow.labelling import forget_early_labels
 
 
 def erase(data: DataFolder, session: Session, studies: Sequence[Study], actor: str) -> None:
@@ -29,6 +30,7 @@ def erase(data: DataFolder, session: Session, studies: Sequence[Study], actor: s
         erase_predictions(folder, [study.patient_id or f"study-{study.id}" for study in studies])
     erase_from_copies(data.ledger.path, ids)
     for study in studies:
+        forget_early_labels(session, study)
         data.release(study.images)
         session.delete(study)
         data.ledger.audit(session, actor, "deleted", study.id)

@@ -7,6 +7,7 @@ from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Delivery, ReportRow, State, Study
 from densa_node.storage.upgrade import remove_old_copies
 from densa_node.workflow.erasure import erase
+from densa_node.workflow.labelling import expire_early_labels
 from densa_node.workflow.lifecycle import Lifecycle
 
 DAY = 86_400
@@ -67,6 +68,8 @@ def expire_identities(data: DataFolder) -> bool:
 
 
 def remove_traces(data: DataFolder) -> None:
-    """Remove what a deletion had to leave in the ledger's log, and old copies of the ledger."""
+    """Remove labels that waited in vain, what a deletion had to leave in the ledger's log, and
+    old copies of the ledger."""
+    expire_early_labels(data)
     data.ledger.empty_log(0.1)
     remove_old_copies(data.ledger.path, data.ledger.now())
