@@ -59,6 +59,8 @@ def _grow(data: Path, first: int, last: int) -> None:
             "scanner": "'ROOM ' || (i % 4)",
             "state": "iif(i % 50, 'delivered', 'not_assessed')",
             "category": "char(97 + i % 7 % 4)",
+            "label": "iif(i % 5, NULL, char(97 + i % 11 % 4))",
+            "reader": "'READER ' || (i % 6)",
             "purged": "1",
         },
         StudyAttributes: {
@@ -100,6 +102,9 @@ def ledger() -> Iterator[str]:
         "/api/studies?offset=400000",
         "/overview",
         "/metrics",
+        "/api/agreement",
+        "/api/studies?label=d&category=a&scanner=ROOM 1&month=2020-01",
+        "/studies/31337",
         "/dicom-web/studies?limit=50",
         "/dicom-web/studies?AccessionNumber=DEMO&limit=1",
         "/dicom-web/studies?PatientName=*NOBODY*",

@@ -15,6 +15,8 @@ from densa.errors import DensaError
 from densa.protocol.work import Dispatcher, load_dispatcher
 from densa.settings import Settings
 from densa_node.admin.accounts import Accounts
+from densa_node.admin.drift import DriftWatch
+from densa_node.admin.label_folder import import_new_exports
 from densa_node.admin.overview import Monitor
 from densa_node.dimse.listener import DimseServer
 from densa_node.retraining.jobs import TrainingJobs
@@ -78,6 +80,7 @@ class Node:
         repeat("timers", self._tick, 0.25)
         repeat("retention", lambda: purge(data) or expire_identities(data), 2)
         repeat("traces", partial(remove_traces, data), 60)
+        repeat("labels", partial(import_new_exports, data), 2)
         repeat("retraining", self.training.run_next, 1)
         stack.callback(self.training.stopping.set)
         self._start_web(stack)
@@ -123,7 +126,12 @@ class Node:
             models=self.models,
             training=self.training,
             monitor=Monitor(
-                self.data, self.queue, self.dispatcher, self.models, self.intake.refusals
+                self.data,
+                self.queue,
+                self.dispatcher,
+                self.models,
+                self.intake.refusals,
+                DriftWatch(self.data),
             ),
         )
         stack.callback(WebServer(services, DRAIN_SECONDS).close)

@@ -244,3 +244,9 @@ def test_qido_finds_the_studies_of_the_first_release(upgraded):
                 assert dcmread(file).SOPClassUID == one.sop_class_uid
             found = [row.study_id for rows in matching_studies(session, keys) for row in rows]
             assert one.study_id in found
+
+
+def test_the_first_releases_results_count_under_their_model(upgraded):
+    with upgraded.data.ledger.reading() as session:
+        graded = session.scalars(select(Study).where(Study.category.is_not(None))).all()
+        assert graded and all((s.model, s.image_type) == (s.assessment.model, "2d") for s in graded)

@@ -14,6 +14,8 @@ from densa.frozen import Frozen
 from densa.grading.terms import CATEGORIES, Category
 from densa.protocol.work import Dispatcher
 from densa.settings import Settings
+from densa_node.admin.drift import DriftWatch
+from densa_node.admin.label_folder import folder_problems
 from densa_node.retraining.models import Models
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Image, State, Study
@@ -75,6 +77,7 @@ class Monitor:
     dispatcher: Dispatcher
     models: Models
     refusals: Refusals
+    drift: DriftWatch
 
     def health(self) -> str:
         if self._faults():
@@ -92,6 +95,7 @@ class Monitor:
                 f"spool/ holds {orphans} images that the ledger does not know, as after restoring "
                 "an older ledger; their names are in the log of the last start"
             )
+        found += [*self.drift.problems(), *folder_problems(self.data)]
         return [*self._faults(), *found, *self.models.broken()]
 
     def _faults(self) -> list[str]:

@@ -5,14 +5,17 @@ from datetime import date
 from typing import Any
 
 from pydantic import Field, field_validator
-from sqlalchemy import Select, or_, select
+from sqlalchemy import ColumnElement, Select, String, func, or_, select
 from sqlalchemy.orm import InstrumentedAttribute
 
 from densa.frozen import Frozen
 from densa.grading.terms import Category
 from densa.tables import csv_lines
 from densa_node.storage.data_folder import DataFolder
-from densa_node.storage.rows import State, Study
+from densa_node.storage.rows import SHADOWS_REAL_STUDY, State, Study
+
+NOT_STATED, ALL_MODELS = "(not stated)", "all"
+MONTH = func.substr(Study.study_date, 1, 7, type_=String)
 
 
 class StudySummary(Frozen):
@@ -32,19 +35,32 @@ class StudySummary(Frozen):
     received_at: float
 
 
-class Filter(Frozen):
-    q: str | None = Field(None, description="The start of an accession number or a patient ID.")
-    accession: str | None = None
-    patient_id: str | None = None
-    study_uid: str | None = None
+class Cohort(Frozen):
+    """What agreement is split by. `(not stated)` stands for an empty value."""
+
     date_from: date | None = None
     date_to: date | None = None
-    state: State | None = None
+    scanner: str | None = None
+    sender: str | None = None
+    image_type: str | None = None
+    reader: str | None = None
+    month: str | None = Field(None, description="Of the study date, as `2027-01`.")
+    model: str | None = Field(None, description="A model's name, or `all`.")
 
     @field_validator("*", mode="before")
     @classmethod
     def _blank_is_absent(cls, value: object) -> object:
         return (value.strip() or None) if isinstance(value, str) else value
+
+
+class Filter(Cohort):
+    q: str | None = Field(None, description="The start of an accession number or a patient ID.")
+    accession: str | None = None
+    patient_id: str | None = None
+    study_uid: str | None = None
+    state: State | None = None
+    label: Category | None = None
+    category: Category | None = None
 
 
 class Search(Filter):
@@ -79,15 +95,36 @@ def export_csv(data: DataFolder, wanted: Search, actor: str) -> Iterator[str]:
 
 def matching(wanted: Filter, *columns: InstrumentedAttribute[Any]) -> Select[Any]:
     exact = wanted.model_dump(
-        include={"accession", "patient_id", "study_uid", "state"}, exclude_none=True
+        include={"accession", "patient_id", "study_uid", "state", "label", "category"},
+        exclude_none=True,
     )
-    query = select(*columns).filter_by(**exact)
+    query = select(*columns).filter_by(**exact).where(*in_cohort(wanted))
+    if wanted.label:  # as agreement counts them
+        query = query.where(~SHADOWS_REAL_STUDY)
     if wanted.q:
         last = wanted.q + "\U0010ffff"
         query = query.where(
             or_(*(c.between(wanted.q, last) for c in (Study.accession, Study.patient_id)))
         )
     if wanted.date_from or wanted.date_to:
-        dates = Study.study_date.between(wanted.date_from or date.min, wanted.date_to or date.max)
-        query = query.where(dates).order_by(Study.study_date.desc())
+        query = query.order_by(Study.study_date.desc())
     return query.order_by(Study.id.desc())
+
+
+def in_cohort(cohort: Cohort) -> Iterator[ColumnElement[bool]]:
+    if cohort.date_from or cohort.date_to:
+        yield Study.study_date.between(cohort.date_from or date.min, cohort.date_to or date.max)
+    if cohort.sender == NOT_STATED:
+        yield func.json_array_length(Study.senders) == 0
+    elif cohort.sender:
+        senders = func.json_each(Study.senders).table_valued("value")
+        yield select(senders).where(senders.c.value == cohort.sender).exists()
+    for column, value in (
+        (Study.scanner, cohort.scanner),
+        (Study.image_type, cohort.image_type),
+        (Study.reader, cohort.reader),
+        (MONTH, cohort.month),
+        (Study.model, None if cohort.model == ALL_MODELS else cohort.model),
+    ):
+        if value:
+            yield func.coalesce(column, "") == ("" if value == NOT_STATED else value)

@@ -9,14 +9,17 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from densa import NOTICE, __version__
 from densa.bundled import bundled_recipes
+from densa.grading.agreement import MEASURES
 from densa.grading.terms import CATEGORIES
 from densa.reports import wording
 from densa_node.admin import detail, labels, search
 from densa_node.admin.accounts import LOGIN_SECONDS, LoginRefused, TooManyAttempts
+from densa_node.admin.agreement import site_agreement
 from densa_node.admin.audit import audit_trail
+from densa_node.admin.label_folder import latest_exports
 from densa_node.storage.rows import State
 from densa_node.web.auth import COOKIE, Actor
-from densa_node.web.parameters import Id, OptionalId, Wanted
+from densa_node.web.parameters import Id, OptionalId, Wanted, WantedCohort
 from densa_node.web.services import TheNode
 
 router = APIRouter()
@@ -42,6 +45,7 @@ _pages.globals |= {
     "version": __version__,
     "categories": CATEGORIES,
     "wording": wording,
+    "measures": MEASURES,
 }
 _pages.filters |= {
     "moment": lambda at: f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}",
@@ -118,7 +122,18 @@ def overview_page(request: Request, node: TheNode) -> Response:
 
 @router.get("/labels")
 def labels_page(request: Request, node: TheNode) -> Response:
-    return render(request, "labels", agreement=labels.agreement(node.data))
+    counts, exports = labels.count_labels(node.data), latest_exports(node.data)
+    return render(request, "labels", counts=counts, exports=exports, folder=node.settings.label_dir)
+
+
+@router.get("/agreement")
+@router.get("/acceptance")
+def agreement_page(request: Request, cohort: WantedCohort, node: TheNode) -> Response:
+    active = node.models.serving()
+    found = site_agreement(node.data, cohort, active)
+    filters = cohort.model_dump(mode="json", exclude_none=True) | {"model": found.model}
+    page, now = request.url.path.rpartition("/")[2], node.data.ledger.now()
+    return render(request, page, found=found, filters=filters, active=active, now=now)
 
 
 @router.get("/retraining")
@@ -129,7 +144,7 @@ def retraining_page(request: Request, node: TheNode) -> Response:
         jobs=node.training.describe(),
         recipes=bundled_recipes(),
         folders=node.settings.training_data,
-        trainable=labels.agreement(node.data).trainable,
+        counts=labels.count_labels(node.data),
     )
 
 
