@@ -109,6 +109,8 @@ class ModelCard(Frozen):
     architecture: Architecture
     preprocessing: Preprocessing
     calibration: Calibration
+    scanners: dict[str, Calibration] = {}
+    """For the exams of these scanners, in the place of `calibration`."""
     weights_sha256: str
     training: Training
     results: dict[str, Any] = {}
@@ -117,12 +119,21 @@ class ModelCard(Frozen):
     def digest(self) -> str:
         """Changes whenever the model's answers could."""
         fields = {"architecture", "preprocessing", "calibration", "weights_sha256"}
+        fields |= {"scanners"} if self.scanners else set()
         unused = {
             part: {name for name in names if _is_default(getattr(self, part), name)}
             for part, names in _LATER_SETTINGS.items()
         }
         content = self.model_dump_json(include=fields, exclude=unused)
         return hashlib.sha256(content.encode()).hexdigest()[:12]
+
+    def calibration_for(self, scanner: str) -> Calibration:
+        return self.scanners.get(scanner, self.calibration)
+
+    def gives_features_of(self, other: "ModelCard") -> bool:
+        """Whether the two differ only in what they make of an image's features."""
+        parts = ("architecture", "preprocessing", "weights_sha256")
+        return all(getattr(self, part) == getattr(other, part) for part in parts)
 
 
 def _is_default(settings: Frozen, name: str) -> bool:

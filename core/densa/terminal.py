@@ -7,17 +7,37 @@ from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
     Progress,
+    Task,
     TextColumn,
     TimeRemainingColumn,
 )
 from rich.table import Table
 from rich.text import Text
 
+from densa.protocol.retraining import Comparison
+
+_bars: list[Progress] = []
+
+
+class _Bar(Progress):
+    def start(self) -> None:
+        _bars.append(self)
+        super().start()
+
+    def stop(self) -> None:
+        super().stop()
+        _bars.remove(self)
+
+
+def current_step() -> Task | None:
+    """What the innermost progress bar shows, or would show on a terminal."""
+    return next((task for bar in _bars[-1:] for task in bar.tasks[-1:]), None)
+
 
 def progress_bar() -> Progress:
     """Drawn on standard error, and only on a terminal."""
     console = Console(stderr=True)
-    return Progress(
+    return _Bar(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         MofNCompleteColumn(),
@@ -40,6 +60,12 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     if not console.is_terminal:
         console.width = 10_000
     console.print(table)
+
+
+def print_comparison(comparison: Comparison) -> None:
+    print(f"\n{comparison.verdict}")
+    names = f"Before: {comparison.active.name}", f"After: {comparison.candidate.name}"
+    print_table(["", *names], comparison.side_by_side())
 
 
 def _printable(cell: str) -> str:

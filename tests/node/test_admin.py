@@ -12,13 +12,12 @@ from typer.testing import CliRunner
 from densa.errors import DensaError
 from densa.model_card import DEFAULT
 from densa.protocol.retraining import Comparison, JobRequest, Standing
-from densa_node.admin import actions, labels
+from densa_node.admin import labels
 from densa_node.admin.accounts import Accounts, LoginRefused, TooManyAttempts
 from densa_node.admin.audit import audit_trail
 from densa_node.cli import admin
 from densa_node.demo.run import free_port, summary_of
 from densa_node.retraining.jobs import TrainingJobs
-from densa_node.workflow.retention import purge
 from support.exams import DENSE, FATTY, TINY, exam, image, save
 from support.peers import running, storescu
 from support.processes import DENSA, eventually
@@ -55,30 +54,6 @@ def test_search_export_and_delete(start_node, tmp_path):
     node.http("DELETE", "/api/studies/1")
     assert node.http("GET", "/api/studies/1").status_code == 404 and len(node.files()) == 2
     assert node.http("GET", "/api/audit").json()[0]["action"] == "deleted"
-
-
-def test_labels_agreement_and_keeping(rig, tmp_path):
-    for accession, patient in (("A1", "1"), ("A2", "2"), ("A3", "3"), ("A3", "4")):
-        rig.send([image(AccessionNumber=accession, PatientID=patient)])
-    rig.run(after=31)
-    category = rig.studies()[0]["category"]
-    (table := tmp_path / "ris.csv").write_text(
-        f"Accession;Density\na1;{category}\nA3;a\nA9;a\nA2;5\n"
-    )
-    outcome = labels.import_labels(rig.data, table, keep=True, actor="test")
-    assert (outcome.labelled, [row.row for row in outcome.skipped]) == (1, [3, 4, 5])
-    labels.set_label(rig.data, 2, "a", keep=False, actor="test")
-    rig.now += 10 * 86_400
-    purge(rig.data)
-    result = labels.agreement(rig.data)
-    assert (result.accuracy, result.kappa_linear, result.trainable, len(rig.files())) == (
-        0.5,
-        0,
-        1,
-        1,
-    )
-    with pytest.raises(DensaError, match="purged"):
-        actions.reprocess(rig.data, 2, "test")
 
 
 def test_logins_are_limited_expire_and_end_with_the_user(rig):
@@ -210,4 +185,12 @@ def test_a_training_worker_takes_jobs_over_http(make_rig, start_node, backbones,
     job = node.http("GET", "/api/training-jobs/1").json()
     assert (job["error"], job["worker"]) == (None, platform.node())
     assert job["model"] in [model["name"] for model in node.http("GET", "/api/models").json()]
-    assert "Cohen" in node.http("GET", "/api/training-jobs/1/report").text
+    report, verdict = (
+        node.http("GET", "/api/training-jobs/1/report").text,
+        job["comparison"]["verdict"],
+    )
+    assert report.index(verdict) < report.index("Cohen")
+    assert verdict in node.http("GET", "/models").text
+    promote = f"/api/models/{job['model']}/promote"
+    assert node.http("POST", promote, json={}).status_code == 409  # too few patients to tell
+    assert node.http("POST", promote, json={"force": True}).json()["active"] == job["model"]

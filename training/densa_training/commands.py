@@ -16,7 +16,10 @@ app = typer.Typer()
 
 Data = Annotated[
     list[Path],
-    typer.Option(metavar="DIR...", help="Folders of CBIS-DDSM, DDSM, INbreast or your own data."),
+    typer.Option(
+        metavar="DIR...",
+        help="Folders of CBIS-DDSM, DDSM, INbreast or your own data; or a RIS export.",
+    ),
 ]
 # Click's options take one value each, so the rest of `--data A B` arrives as arguments.
 MoreData = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")]
@@ -127,6 +130,9 @@ def calibrate(
             help="Your usual percentages of the categories. The studies then need no labels.",
         ),
     ] = None,
+    per_scanner: Annotated[
+        bool, typer.Option("--per-scanner", help="Give each scanner its own boundaries.")
+    ] = False,
     cbis_split: CbisSplit = "training",
     reserve: Reserve = False,
     cache: Cache = None,
@@ -134,6 +140,7 @@ def calibrate(
 ) -> None:
     """Fit a model's category boundaries and confidence to your radiologists."""
     from densa.model_card import find_model
+    from densa.terminal import print_comparison
     from densa_training.data.datasets import cbis
     from densa_training.data.unlabelled import read_unlabelled
     from densa_training.evaluation import calibrate as calibration
@@ -143,12 +150,18 @@ def calibrate(
     from densa_training.fit.model_folder import name_new_model
     from densa_worker.inference.model import Model
 
+    if mix and per_scanner:
+        raise typer.BadParameter(
+            "it needs labels, and cannot go with --mix", param_hint="--per-scanner"
+        )
     paths, shares = [*data, *(more or [])], None if mix is None else parse_mix(mix)
     loaded = Model(find_model(model), device)
     name = name_new_model(out, name, f"{loaded.card.name}-calibrated")
     if shares is None:
-        corpus = corpus_for(loaded, _read(paths, cbis_split, reserve), cache)
-        print_headlines(calibration.calibrate(loaded, corpus, out, name))
+        corpus = corpus_for(loaded, _read(paths, cbis_split), cache)
+        metrics, comparison = calibration.calibrate(loaded, corpus, out, name, per_scanner, reserve)
+        print_comparison(comparison)
+        print_headlines(metrics)
         print(f"Model: {out / 'model'}\nReport: {out / 'report.html'}")
     else:
         images = read_unlabelled(paths, cbis.Split(cbis_split), reserve)

@@ -1,6 +1,7 @@
 """A retraining job: what is ordered, what comes back, and the low-priority process between.
 
 A job lives in one folder. `order.json` says what to do, `site/` holds the site's labelled images,
+`site-features.csv` the features that stand in for them,
 `active/` the model in service, and `out/` the results and the checkpoints to resume from.
 """
 
@@ -11,7 +12,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, computed_field
 
@@ -20,6 +21,7 @@ from densa.frozen import Frozen, Stored
 CALIBRATE, COMPARE = "calibrate", "compare"
 SPEC_FILE, LOG_FILE, ERROR_FILE = "order.json", "log.txt", "error.txt"
 PROGRESS_FILE, COMPARISON_FILE = "progress.json", "comparison.json"
+STEP_FILE, FEATURES_FILE = "step.json", "site-features.csv"
 RESULT_FILES = (
     "model/model.safetensors",
     "model/model.json",
@@ -30,6 +32,15 @@ RESULT_FILES = (
     COMPARISON_FILE,
 )
 MIN_COMPARED_PATIENTS = 10
+MIN_CALIBRATION_PATIENTS = 20
+COMPARED_MEASURES = {
+    "kappa_linear": "Linear kappa",
+    "accuracy": "Same category",
+    "dense_accuracy": "Dense or not",
+    "dense_sensitivity": "Sensitivity for dense",
+    "dense_specificity": "Specificity for dense",
+    "recall_d": "Recall of d",
+}
 
 
 class JobRequest(Stored):
@@ -37,6 +48,7 @@ class JobRequest(Stored):
     site_labels: bool = Field(False, description="Use the studies labelled on this node.")
     data: tuple[str, ...] = Field((), description="Names from the `training_data` setting.")
     candidate: str | None = Field(None, description="The model to `compare` with the active one.")
+    per_scanner: bool = Field(False, description="Calibrate each scanner by itself.")
     folds: int = Field(5, ge=0, le=10)
     epochs: int | None = Field(None, ge=1, le=1000)
     settings: tuple[str, ...] = Field((), description="Recipe changes, as `section.key=value`.")
@@ -74,6 +86,9 @@ class Standing(Stored):
     accuracy: float | None = None
     kappa_linear: float | None = None
     dense_accuracy: float | None = None
+    dense_sensitivity: float | None = None
+    dense_specificity: float | None = None
+    recall_d: float | None = None
 
 
 class Comparison(Stored):
@@ -83,6 +98,50 @@ class Comparison(Stored):
     active: Standing
     patients: int
     cases: int
+    gain_interval: tuple[float, float] | None = None
+    """The 95% interval of the candidate's gain in linear kappa."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> str:
+        """Whether the candidate helps, in a sentence or two."""
+        name, other = self.candidate.name, self.active.name
+        new, old = self.candidate.kappa_linear, self.active.kappa_linear
+        if self.patients < MIN_COMPARED_PATIENTS or new is None or old is None:
+            return f"It is not known whether {name} is better than {other}: {self.objection}."
+        how = "better than" if new > old else "worse than" if new < old else "as well as"
+        sentence = (
+            f"{name} agrees with the radiologists {how} {other}: linear kappa {new:.2f} against "
+            f"{old:.2f}, on {self.cases} studies."
+        )
+        if (
+            new != old
+            and self.gain_interval
+            and self.gain_interval[0] <= 0 <= self.gain_interval[1]
+        ):
+            sentence += " That difference could be chance."
+        return sentence
+
+    def with_names(self, candidate: str, active: str) -> Self:
+        """One model can have two names, and a comparison is kept by its digest."""
+        return self.model_copy(
+            update={
+                "candidate": self.candidate.model_copy(update={"name": candidate}),
+                "active": self.active.model_copy(update={"name": active}),
+            }
+        )
+
+    def side_by_side(self) -> list[tuple[str, str, str]]:
+        """Each measure's title, with its figure before and after."""
+
+        def figure(standing: Standing, name: str) -> str:
+            value = getattr(standing, name)
+            return "-" if value is None else format(value, ".2f" if "kappa" in name else ".0%")
+
+        return [
+            (title, figure(self.active, name), figure(self.candidate, name))
+            for name, title in COMPARED_MEASURES.items()
+        ]
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -130,7 +189,9 @@ def yield_to_clinical_work() -> None:
 
 
 def _progress(folder: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads((folder / "out" / PROGRESS_FILE).read_bytes()))
-    except FileNotFoundError:
-        return {}
+    """The stage, and how far the step that is under way has come."""
+    progress: dict[str, Any] = {}
+    for name in (PROGRESS_FILE, STEP_FILE):
+        with suppress(FileNotFoundError):
+            progress |= json.loads((folder / "out" / name).read_bytes())
+    return progress

@@ -1,30 +1,31 @@
 """The console's functions, on the command line. They work whether or not the node is running."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from densa.cli import ConfigOption, DataDirOption
+from densa_node.cli.labels import agreement, labels
 from densa_node.cli.shell import open_data_folder, print_json, print_rows, shell_user, validating
 from densa_node.cli.studies import destinations, studies
 
 if TYPE_CHECKING:
-    from densa_node.retraining.jobs import TrainingJobs
+    from densa_node.retraining.jobs import JobSummary, TrainingJobs
     from densa_node.retraining.models import Models
 
 app = typer.Typer()
-labels, jobs, models, users = (typer.Typer(no_args_is_help=True) for _ in range(4))
+jobs, models, users = (typer.Typer(no_args_is_help=True) for _ in range(3))
 app.add_typer(studies, name="studies", help="Find studies in the ledger and act on them.")
 app.add_typer(destinations, name="destinations", help="Reports for a destination that is gone.")
 app.add_typer(labels, name="labels", help="Record the radiologists' categories.")
 app.add_typer(jobs, name="jobs", help="Retraining jobs, which the node runs.")
 app.add_typer(models, name="models", help="List, promote and roll back models.")
 app.add_typer(users, name="users", help="Logins for the console.")
-
-Keep = Annotated[bool, typer.Option("--keep", help="Keep the images past the retention time.")]
+app.command()(agreement)
 
 
 def _models(config: Path | None, data_dir: Path | None) -> "Models":
@@ -61,51 +62,13 @@ def compact(config: ConfigOption = None, data_dir: DataDirOption = None) -> None
         data.ledger.compact()
 
 
-@labels.command("set")
-def set_label(
-    study_id: int,
-    category: Literal["a", "b", "c", "d", "none"],
-    keep: Keep = False,
-    config: ConfigOption = None,
-    data_dir: DataDirOption = None,
-) -> None:
-    """Label one study."""
-    from densa.tables import parse_density
-    from densa_node.admin import labels as labelling
-
-    labelling.set_label(
-        open_data_folder(config, data_dir), study_id, parse_density(category), keep, shell_user()
-    )
-
-
-@labels.command("import")
-def import_labels(
-    table: Path, keep: Keep = False, config: ConfigOption = None, data_dir: DataDirOption = None
-) -> None:
-    """Label studies from a RIS export with accession numbers and densities."""
-    from densa_node.admin import labels as labelling
-
-    print(
-        labelling.import_labels(
-            open_data_folder(config, data_dir), table, keep, shell_user()
-        ).message
-    )
-
-
-@labels.command()
-def agreement(config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-    """How well the model agrees with the labels."""
-    from densa_node.admin import labels as labelling
-
-    print_json(labelling.agreement(open_data_folder(config, data_dir)))
-
-
 @jobs.command("start")
 def start_job(
     method: Annotated[str, typer.Argument(help="calibrate, compare, or a recipe's name.")],
     site_labels: Annotated[bool, typer.Option("--site-labels")] = False,
     data: Annotated[list[str] | None, typer.Option(help="A name from training_data.")] = None,
     candidate: Annotated[str | None, typer.Option(help="The model to compare.")] = None,
+    per_scanner: Annotated[bool, typer.Option("--per-scanner", help="For a calibration.")] = False,
     folds: int = 5,
     epochs: int | None = None,
     changes: Annotated[list[str] | None, typer.Option("--set", metavar="SECTION.KEY=VALUE")] = None,
@@ -121,6 +84,7 @@ def start_job(
             site_labels=site_labels,
             data=data or (),
             candidate=candidate,
+            per_scanner=per_scanner,
             folds=folds,
             epochs=epochs,
             settings=changes or (),
@@ -132,16 +96,42 @@ def start_job(
 def list_jobs(config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
     """The latest jobs and their progress."""
     rows = [
-        {**dict(job), **dict(job.request), "stage": None, "epoch": None, **job.progress}
+        {**dict(job), "method": job.request.method, "progress": _progress(job)}
+        | {"result": job.comparison.verdict if job.comparison else job.error}
         for job in _jobs(config, data_dir).describe()
     ]
-    print_rows(rows, "id", "method", "state", "stage", "epoch", "model", "error")
+    print_rows(rows, "id", "method", "state", "progress", "model", "result")
+
+
+def _progress(job: "JobSummary") -> str:
+    if job.state != "running":
+        return ""
+    share, left = job.progress.get("share"), job.progress.get("seconds_left")
+    parts = [
+        job.progress.get("stage", "Starting"),
+        *([] if share is None else [f"{share:.0%}"]),
+        *([f"{math.ceil(left / 60)} min left"] if left else []),
+    ]
+    return ", ".join(parts)
+
+
+@jobs.command("show")
+def show_job(job_id: int, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
+    """Whether the job's model is better than the one that was active, or how far the job is."""
+    from densa.terminal import print_comparison
+
+    (job,) = _jobs(config, data_dir).describe(job_id)
+    if job.comparison:
+        print_comparison(job.comparison)
+    else:
+        print(f"Job {job.id} is {job.state}. {job.error or _progress(job)}")
 
 
 @jobs.command("cancel")
 def cancel_job(job_id: int, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
     """Stop a job for good."""
     _jobs(config, data_dir).cancel(job_id, shell_user())
+    print(f"Cancelled job {job_id}.")
 
 
 @models.command("list")

@@ -1,7 +1,10 @@
 """Retraining jobs, on the node's side: queue them, lease them, and take in their results."""
 
+import re
 import shutil
 import threading
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,7 @@ from densa.protocol.retraining import (
     CALIBRATE,
     COMPARE,
     COMPARISON_FILE,
+    MIN_CALIBRATION_PATIENTS,
     SPEC_FILE,
     Comparison,
     JobRequest,
@@ -26,6 +30,7 @@ from densa.protocol.retraining import (
     Status,
     supervise,
 )
+from densa.protocol.work import ModelRef
 from densa_node.retraining.models import Models
 from densa_node.retraining.site_data import export_labelled
 from densa_node.storage.data_folder import DataFolder
@@ -47,6 +52,7 @@ class JobSummary(Frozen):
     error: str | None
     model: str | None
     has_report: bool
+    comparison: Comparison | None
 
 
 class TrainingJobs:
@@ -76,15 +82,17 @@ class TrainingJobs:
             )
             session.add(job)
             session.flush()
-            self.ledger.audit(session, actor, f"started job {job.id} ({request.method})")
         try:
             self._gather(job.id, request)
-        except BaseException:
-            self._tidy(job.id)
+        except BaseException:  # a job that could not start leaves nothing behind
+            shutil.rmtree(self.folder(job.id), ignore_errors=True)
+            with self.ledger.writing() as session:
+                session.delete(self._job(session, job.id))
             raise
         with self.ledger.writing() as session:
             job = self._job(session, job.id)
             job.state, job.error = JobState.QUEUED, None
+            self.ledger.audit(session, actor, f"started job {job.id} ({request.method})")
         return job.id
 
     def cancel(self, job_id: int, actor: str) -> None:
@@ -112,10 +120,19 @@ class TrainingJobs:
                     error=job.error,
                     model=job.model,
                     has_report=(self.folder(job.id) / "out/report.html").exists(),
+                    comparison=self._comparison(job),
                 )
                 for job in jobs
                 if job_id or (job.request and job.progress is not None)  # not a damaged row
             ]
+
+    def _comparison(self, job: TrainingJob) -> Comparison | None:
+        with suppress(OSError, ValidationError):
+            if job.state == JobState.DONE:
+                content = (self.folder(job.id) / "out" / COMPARISON_FILE).read_bytes()
+                comparison = Comparison.model_validate_json(content)
+                return comparison.with_names(str(job.model), comparison.active.name)
+        return None
 
     def claim(self, worker: str) -> JobSpec | None:
         """The oldest job that nobody else is running. A worker gets its own back at once."""
@@ -183,6 +200,11 @@ class TrainingJobs:
             raise DensaError("a candidate goes with the method compare, and only with it")
         if request.candidate:
             self.models.named(request.candidate)
+        if request.per_scanner and request.method != CALIBRATE:
+            raise DensaError("only a calibration can be per scanner")
+        for change in request.settings:
+            if not re.fullmatch(r"\s*\w+\.[\w-]+\s*=.*", change):
+                raise DensaError(f"the recipe change {change} does not read section.key=value")
 
     def _gather(self, job_id: int, request: JobRequest) -> None:
         folder = self.folder(job_id)
@@ -194,7 +216,7 @@ class TrainingJobs:
             for name in (WEIGHTS_FILE, CARD_FILE):
                 shutil.copyfile(model.folder / name, folder / role / name)
         if request.site_labels:
-            export_labelled(self.data, folder / "site")
+            self._export_site(folder, request, list(models.values()))
         kind = "calibrated" if request.method == CALIBRATE else request.method
         spec = JobSpec(
             id=job_id,
@@ -207,15 +229,26 @@ class TrainingJobs:
         )
         write_atomically(folder / SPEC_FILE, spec.model_dump_json().encode())
 
+    def _export_site(self, folder: Path, request: JobRequest, models: Sequence[ModelRef]) -> None:
+        """Stored features serve if the job trains nothing, and its models share their network."""
+        digests = self.models.sharing_features(models[0])
+        is_one_network = all(model.digest in digests for model in models)
+        are_usable = request.method in (CALIBRATE, COMPARE) and is_one_network
+        patients = export_labelled(self.data, folder, digests if are_usable else ())
+        if request.method == CALIBRATE and not request.data and patients < MIN_CALIBRATION_PATIENTS:
+            raise DensaError(
+                f"calibration needs {MIN_CALIBRATION_PATIENTS} patients, not {patients}"
+            )
+
     def _finish(self, job_id: int, error: str | None) -> None:
         out, name = self.folder(job_id) / "out", None
         try:
             if not error:
                 comparison = Comparison.model_validate_json((out / COMPARISON_FILE).read_bytes())
-                if (out / "model").exists():
-                    self.models.add(out / "model")
-                self.models.record(comparison)
                 name = comparison.candidate.name
+                if (out / "model").exists():
+                    name = self.models.add_unless_known(out / "model").name
+                self.models.record(comparison)
         except (DensaError, OSError) as fault:
             error = f"its results cannot be taken in: {fault}"
         with self.ledger.writing() as session:

@@ -104,6 +104,11 @@ class Models:
         promotion = session.scalar(_LATEST_FIRST.limit(1))
         return promotion.name if promotion else self.initial.name
 
+    def serving(self) -> str:
+        """The active model's name."""
+        with self.ledger.reading() as session:
+            return self.active_name(session)
+
     def all(self) -> list[ModelRef]:
         known = [model for model in self._folders() if isinstance(model, ModelRef)]
         return list({model.digest + model.name: model for model in (*known, self.initial)}.values())
@@ -146,6 +151,18 @@ class Models:
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
         return model_ref(target)
+
+    def add_unless_known(self, source: Path) -> ModelRef:
+        """The same labels give the same calibration, which needs no second name."""
+        digest = model_ref(source).digest
+        return next((known for known in self.all() if known.digest == digest), None) or self.add(
+            source
+        )
+
+    def sharing_features(self, model: ModelRef) -> set[str]:
+        """The digests of the models whose stored features this one can use."""
+        card = read_card(model.folder)
+        return {one.digest for one in self.all() if read_card(one.folder).gives_features_of(card)}
 
     def find(self, name_or_folder: str) -> ModelRef:
         """With no name, the active model."""
@@ -208,13 +225,18 @@ class Models:
             self.ledger.audit(session, actor, f"promoted {candidate.name} over {replaced}{forced}")
         return candidate
 
-    def roll_back(self, actor: str) -> str:
-        """Returns the name of the model that is active then."""
+    def roll_back(self, actor: str, to: str | None = None) -> str:
+        """Returns the name of the model that is active then. It must be `to`, if that is given."""
         with self.ledger.writing() as session:
             if not (promotion := session.scalar(_LATEST_FIRST.limit(1))):
                 raise DensaError("no model has been promoted, so there is nothing to roll back")
             session.delete(promotion)
             name = self.active_name(session)
+            if to and to != name:
+                raise DensaError(
+                    f"Nothing was changed. {promotion.name} is active now, and a rollback would "
+                    f"bring back {name}, not {to}. Reload the page."
+                )
             self.ledger.audit(session, actor, f"rolled back from {promotion.name} to {name}")
         return name
 
@@ -222,7 +244,9 @@ class Models:
         self, session: Session, model: ModelRef, active: ModelRef | None
     ) -> Comparison | None:
         row = session.get(ComparisonRow, (model.digest, active.digest)) if active else None
-        return Comparison.model_validate(row.content) if row and row.content else None
+        if not (active and row and row.content):
+            return None
+        return Comparison.model_validate(row.content).with_names(model.name, active.name)
 
 
 @contextmanager

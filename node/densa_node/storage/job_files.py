@@ -7,6 +7,7 @@ from io import StringIO
 from pathlib import Path
 
 from densa.files import write_atomically
+from densa.protocol.retraining import FEATURES_FILE
 from densa.ris import patient_key
 
 MANIFEST = "site/labels.csv"
@@ -21,11 +22,13 @@ def tidy_job(folder: Path, keep_results: bool) -> None:
     """A job that has ended keeps no images."""
     for name in _WORKING_FILES if keep_results else (*_WORKING_FILES, "out"):
         shutil.rmtree(folder / name, ignore_errors=True)
+    (folder / FEATURES_FILE).unlink(missing_ok=True)
 
 
 def uses_studies(folder: Path, study_ids: Collection[int]) -> bool:
     """Whether the job's inputs hold any of these studies."""
-    exams = {row["exam"] for row in csv.DictReader(_lines(folder / MANIFEST))}
+    tables = (csv.DictReader(_lines(folder / name)) for name in (MANIFEST, FEATURES_FILE))
+    exams = {row["exam"] for table in tables for row in table}
     return any(str(study_id) in exams for study_id in study_ids)
 
 

@@ -1,26 +1,23 @@
 """The admin API. The console's buttons call these same routes."""
 
-import tempfile
-from pathlib import Path
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Form, Request, Response, UploadFile
+from fastapi import APIRouter, Body, Request, Response
 from fastapi.responses import FileResponse
+from pydantic import computed_field
 from starlette.concurrency import run_in_threadpool
 
 from densa.errors import DensaError
 from densa.frozen import Frozen
-from densa.grading.terms import Category
 from densa.protocol.retraining import NewJobRequest
-from densa.tables import SUFFIXES
-from densa_node.admin import actions, destinations, labels
+from densa_node.admin import actions, destinations
 from densa_node.admin.audit import AuditLine, audit_trail
 from densa_node.admin.overview import Overview
 from densa_node.remote.sending import echo
 from densa_node.retraining.jobs import JobSummary
 from densa_node.retraining.models import ModelSummary
 from densa_node.storage.ledger import NotFound
-from densa_node.web import studies_api
+from densa_node.web import labels_api, studies_api
 from densa_node.web.auth import Actor
 from densa_node.web.multipart import receive_parts
 from densa_node.web.parameters import Id, OptionalId
@@ -28,6 +25,7 @@ from densa_node.web.services import TheNode
 
 router = APIRouter()
 router.include_router(studies_api.router)
+router.include_router(labels_api.router)
 
 
 class Message(Frozen):
@@ -41,6 +39,11 @@ class Upload(Message):
 
 class ActiveModel(Frozen):
     active: str
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def message(self) -> str:
+        return f"{self.active} is now the active model."
 
 
 @router.get("/overview")
@@ -88,18 +91,6 @@ def end_pull(study_uid: str, node: TheNode) -> None:
     node.intake.expect_pull(study_uid, False)
 
 
-@router.put("/studies/{study_id}/label", status_code=204)
-def set_label(
-    study_id: Id,
-    node: TheNode,
-    actor: Actor,
-    label: Annotated[Category | None, Body()] = None,
-    keep: Annotated[bool, Body()] = False,
-) -> None:
-    """Record the radiologist's category, and whether to keep the images for training."""
-    labels.set_label(node.data, study_id, label, keep, actor)
-
-
 @router.post("/uploads")
 async def upload(request: Request, node: TheNode, actor: Actor) -> Upload:
     """DICOM files as a multipart form, assessed at once. Their reports stay on the node."""
@@ -112,26 +103,6 @@ async def upload(request: Request, node: TheNode, actor: Actor) -> Upload:
         raise DensaError("; ".join(refused[:5]))
     message = " ".join([f"Took {len(parts) - len(refused)} of {len(parts)} files.", *refused[:5]])
     return Upload(studies=sorted(transfer.studies), refused=refused, message=message)
-
-
-@router.get("/labels")
-def get_agreement(node: TheNode) -> labels.SiteAgreement:
-    """How well the model agrees with the recorded labels."""
-    return labels.agreement(node.data)
-
-
-@router.post("/labels")
-def import_labels(
-    table: UploadFile, node: TheNode, actor: Actor, keep: Annotated[bool, Form()] = False
-) -> labels.LabelImport:
-    """Label studies from a RIS export with accession numbers and densities."""
-    suffix = Path(table.filename or "").suffix.lower()
-    # The export names patients, so it gets only a link: a killed node leaves none of it behind.
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "upload").with_suffix(suffix if suffix in SUFFIXES else ".csv")
-        path.symlink_to(f"/proc/self/fd/{table.file.fileno()}")
-        table.file.flush()
-        return labels.import_labels(node.data, path, keep, actor)
 
 
 @router.get("/training-jobs")
@@ -174,9 +145,11 @@ def list_models(node: TheNode) -> list[ModelSummary]:
 
 
 @router.post("/models/rollback")
-def roll_back(node: TheNode, actor: Actor) -> ActiveModel:
-    """Undo the last promotion."""
-    return ActiveModel(active=node.models.roll_back(actor))
+def roll_back(
+    node: TheNode, actor: Actor, to: Annotated[str | None, Body(embed=True)] = None
+) -> ActiveModel:
+    """Undo the last promotion. With `to`, only if that brings back the model of this name."""
+    return ActiveModel(active=node.models.roll_back(actor, to))
 
 
 @router.post("/models/{name}/promote")

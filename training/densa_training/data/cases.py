@@ -38,6 +38,9 @@ class Case(Views):
     label: Category
     images: tuple[Image, ...] = ()
     """What the crops were made from."""
+    scanner: str = ""
+    features: tuple[bytes, ...] = ()
+    """What a node has stored for each view. Such a case has no crops."""
 
 
 @dataclass(frozen=True)
@@ -80,15 +83,20 @@ def preprocess(
 
 
 def build_corpus(
-    found: Sequence[Found], settings: Preprocessing, views: int, cache: Path | None
+    found: Sequence[Found],
+    settings: Preprocessing,
+    views: int,
+    cache: Path | None,
+    stored: Sequence[Case] = (),
 ) -> Corpus:
-    """Preprocess, assemble, and print what was found and what was left out."""
+    """Preprocess, assemble, and print what was found and what was left out. `stored` are further
+    cases, which need no preprocessing."""
     cropped, left_out = preprocess(found, settings, cache)
     groups = defaultdict(list)
     for sample, crop in cropped:
         key = sample.source, sample.patient, sample.exam, laterality_of(sample, views)
         groups[key].append((sample, crop))
-    cases = []
+    cases = list(stored)
     for key in sorted(groups):
         for item in _assembled(groups[key], key[-1], views):
             if isinstance(item, Case):
@@ -121,7 +129,15 @@ def _assembled(
         label = max(label for _, label in labels)  # the denser breast decides an exam
         samples, crops = zip(*(chosen[slot] for slot in slots), strict=True)
         yield Case(
-            first.source, first.patient, first.exam, laterality, slots, crops, label, samples
+            first.source,
+            first.patient,
+            first.exam,
+            laterality,
+            slots,
+            crops,
+            label,
+            samples,
+            first.scanner,
         )
 
 
@@ -130,7 +146,7 @@ def _print_summary(corpus: Corpus) -> None:
     for source in corpus.sources:
         cases = [case for case in corpus.cases if case.source == source]
         labels = Counter(case.label for case in cases)
-        patients, images = len({c.patient for c in cases}), sum(len(c.crops) for c in cases)
+        patients, images = len({c.patient for c in cases}), sum(len(c.slots) for c in cases)
         rows.append([source, patients, images, len(cases), *(labels[c] for c in CATEGORIES)])
     print_table(["Found in", "Patients", "Images", "Cases", *CATEGORIES], rows)
     print_left_out(corpus.left_out)

@@ -35,7 +35,7 @@ def patient_groups(cases: Sequence[Case]) -> Indices:
     _, patients = np.unique([case.patient for case in cases], return_inverse=True)
     owners = np.repeat(patients, [len(case.crops) for case in cases])
     crops = [crop for case in cases for crop in case.crops]
-    pairs = np.array([(0, 0), *same_pictures(crops, owners.tolist())])
+    pairs = np.array([(0, 0), *(same_pictures(crops, owners.tolist()) if crops else ())])
     size = patients.max() + 1
     links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(size, size))
     groups: Indices = connected_components(links, directed=False)[1][patients]

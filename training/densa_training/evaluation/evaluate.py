@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from densa.model_card import ModelCard
 from densa.terminal import progress_bar
 from densa_training.data.cases import Case, Corpus, Views, build_corpus
 from densa_training.data.datasets.samples import Found
@@ -14,26 +15,45 @@ from densa_training.data.studies import with_other_breast
 from densa_training.evaluation.metrics import Prediction, predictions_of
 from densa_training.evaluation.report import write_results
 from densa_worker.inference.grade import Logits
-from densa_worker.inference.model import Model
+from densa_worker.inference.model import Features, Model
 
 
-def corpus_for(model: Model, found: Sequence[Found], cache: Path | None) -> Corpus:
-    return build_corpus(found, model.card.preprocessing, model.card.architecture.views, cache)
+def corpus_for(
+    model: Model, found: Sequence[Found], cache: Path | None, stored: Sequence[Case] = ()
+) -> Corpus:
+    card = model.card
+    return build_corpus(found, card.preprocessing, card.architecture.views, cache, stored)
 
 
 def served_logits(model: Model, cases: Sequence[Views]) -> Logits:
     """A row for each case, as the node arrives at it from the case's exam."""
     with progress_bar() as bar:
         rows = [
-            model.logits(model.embed([*map(np.load, case.crops)], case.slots)).mean(0)
+            model.logits(_features(model, case)).mean(0)
             for case in bar.track(cases, description="Grading")
         ]
     studies = [case.study for case in cases]
     return with_other_breast(np.stack(rows), studies, model.card.architecture.borrowing)
 
 
+def _features(model: Model, case: Views) -> list[Features]:
+    if isinstance(case, Case) and case.features:
+        return [np.frombuffer(stored, np.float32) for stored in case.features]
+    return model.embed([*map(np.load, case.crops)], case.slots)
+
+
 def predict(model: Model, cases: Sequence[Case]) -> list[Prediction]:
-    return predictions_of(cases, served_logits(model, cases), model.card.calibration)
+    return served_predictions(model.card, cases, served_logits(model, cases))
+
+
+def served_predictions(
+    card: ModelCard, cases: Sequence[Case], logits: Logits, fold: int | None = None
+) -> list[Prediction]:
+    """Each case under the calibration of its scanner."""
+    return [
+        predictions_of([case], row[None], card.calibration_for(case.scanner), fold)[0]
+        for case, row in zip(cases, logits, strict=True)
+    ]
 
 
 def overlap_cautions(model: Model, cases: Sequence[Case]) -> list[str]:

@@ -65,21 +65,32 @@ def arrays(predictions: Sequence[Prediction]) -> tuple[NDArray[np.intp], Array]:
     return labels, np.array([p.probabilities for p in predictions], np.float64)
 
 
-def summarise(predictions: Sequence[Prediction]) -> dict[str, Any]:
-    """Each measure by name, and its 95% interval. A measure that is not defined is None."""
+def _bootstrap(predictions: Sequence[Prediction]) -> tuple[dict[str, Array], Array]:
+    """Each measure and the confusion matrix: first for the sample, then for each draw of
+    patients. The same patients always give the same draws."""
     labels, probabilities = arrays(predictions)
     _, patients = np.unique([p.case.patient for p in predictions], return_inverse=True)
     count = patients.max() + 1
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), DRAWS)
-    # Row 0 is the sample itself; each other row says how often a draw holds each case.
     weights = np.vstack([np.ones(len(labels)), draws[:, patients]])
     borderline = np.array([p.grade.borderline is not None for p in predictions])
     with np.errstate(divide="ignore", invalid="ignore"):
-        measures, confusion = _measures(labels, probabilities, borderline, weights)
+        return _measures(labels, probabilities, borderline, weights)
+
+
+def kappa_gain(new: Sequence[Prediction], old: Sequence[Prediction]) -> list[float] | None:
+    """The 95% interval of the difference in linear kappa, for predictions of the same cases."""
+    gains = _bootstrap(new)[0]["kappa_linear"] - _bootstrap(old)[0]["kappa_linear"]
+    return np.nanpercentile(gains, (2.5, 97.5)).round(4).tolist() if np.isfinite(gains[0]) else None
+
+
+def summarise(predictions: Sequence[Prediction]) -> dict[str, Any]:
+    """Each measure by name, and its 95% interval. A measure that is not defined is None."""
+    measures, confusion = _bootstrap(predictions)
     defined = {name: row for name, row in measures.items() if np.isfinite(row[0])}
     return {
-        "cases": len(labels),
-        "patients": int(count),
+        "cases": len(predictions),
+        "patients": len({p.case.patient for p in predictions}),
         **{name: round(row[0], 4) if name in defined else None for name, row in measures.items()},
         "intervals": {
             name: np.nanpercentile(row, (2.5, 97.5)).round(4).tolist()

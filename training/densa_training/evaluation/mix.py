@@ -81,7 +81,14 @@ def calibrate_to_mix(
     write_left_out(out, left_out)
     sources = Counter(f"{case.source} (mix)" for case in cases)
     write_calibrated(
-        out, model, name=name, calibration=calibration, sources=sources, patients=(), results={}
+        out,
+        model,
+        name=name,
+        calibration=calibration,
+        scanners={},
+        sources=sources,
+        patients=(),
+        results={},
     )
     return metrics
 

@@ -11,6 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from densa import __version__
 from densa.files import write_atomically
 from densa.grading.terms import CATEGORIES
+from densa.protocol.retraining import COMPARISON_FILE, Comparison
 from densa.tables import csv_lines
 from densa.terminal import print_table
 from densa_training.data.cases import Corpus, omissions
@@ -26,6 +27,9 @@ HEADLINES = {
     "auc": "Mean AUC",
     "calibration_error": "Calibration error",
 }
+_PAGES = Environment(
+    loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
+)
 
 
 def write_results(
@@ -60,10 +64,7 @@ def write_results(
     heading += [*(f"p_{category}" for category in CATEGORIES), "source"]
     _write_csv(out / "predictions.csv", heading, map(_row, predictions))
     write_left_out(out, corpus.left_out)
-    pages = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-    )
-    page = pages.get_template("report.html").render(
+    page = _PAGES.get_template("report.html").render(
         metrics,
         parts=_parts(metrics),
         headlines=HEADLINES,
@@ -73,6 +74,16 @@ def write_results(
     )
     write_atomically(out / "report.html", page.encode())
     return metrics
+
+
+def add_comparison(out: Path, comparison: Comparison) -> None:
+    """Write `comparison.json`, and put its verdict at the top of the report, if there is one."""
+    if (report := out / "report.html").exists():
+        section = _PAGES.get_template("comparison.html").render(comparison=comparison)
+        top, _, rest = report.read_text("utf-8").partition('<section id="verdict">')
+        page = f'{top}<section id="verdict">{section}</section>{rest.partition("</section>")[2]}'
+        write_atomically(report, page.encode())
+    write_atomically(out / COMPARISON_FILE, comparison.model_dump_json().encode())
 
 
 def write_left_out(out: Path, left_out: Iterable[LeftOut]) -> None:

@@ -42,8 +42,9 @@ def pretrained_backbone(
     except (OSError, RuntimeError) as error:
         raise DensaError(
             f"the weights of {name} cannot be loaded ({error}). Without internet, save "
-            f"huggingface.co/timm/{name}'s model.safetensors as DIR/{name}.safetensors "
-            "and pass --backbone-dir DIR"
+            f"huggingface.co/timm/{name}'s model.safetensors as DIR/{name}.safetensors. For a "
+            "node's job, set backbone_dir to DIR in the settings; for `densa train`, pass "
+            "--backbone-dir DIR"
         ) from error
 
 

@@ -60,6 +60,7 @@ def write_calibrated(
     *,
     name: str,
     calibration: Calibration,
+    scanners: Mapping[str, Calibration],
     sources: Mapping[str, int],
     patients: Iterable[str],
     results: dict[str, Any],
@@ -69,6 +70,12 @@ def write_calibrated(
     training = old.model_copy(
         update={"patients": old.patients.union(patients), "sources": {**old.sources, **sources}}
     )
-    changes = {"name": name, "calibration": calibration, "training": training, "results": results}
+    changes = {
+        "name": name,
+        "calibration": calibration,
+        "scanners": dict(scanners),
+        "training": training,
+        "results": results,
+    }
     weights = (model.folder / WEIGHTS_FILE).read_bytes()
     write_model(out, model.card.model_copy(update=changes), weights)

@@ -91,9 +91,10 @@ def load_recipe(name: str, overrides: Sequence[str] = (), epochs: int | None = N
         for override in [*overrides, *([f"schedule.epochs={epochs}"] if epochs else [])]:
             key, equals, value = override.partition("=")
             section, dot, option = key.strip().partition(".")
+            value = value.strip()
             if not (equals and dot):
                 raise DensaError(f"--set {override} does not read section.key=value")
-            number = int(value) if value.isdigit() else value.strip() or None
+            number = int(value) if value.isdigit() else value or None
             content.setdefault(section, {})[option] = number
         return Recipe.model_validate(content)
     except ValidationError as error:

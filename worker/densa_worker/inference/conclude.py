@@ -33,7 +33,7 @@ def conclude(images: Sequence[StudyImage], model: Model) -> Assessment:
             slot: np.frombuffer(exam.copies[record.sop_uid].vector, np.float32)
             for slot, record in selection.chosen.items()
         }
-        breasts, lacking = grade_breasts(features, model)
+        breasts, lacking = grade_breasts(features, model, selection.scanner)
     reasons = selection.reasons | {
         record.sop_uid: lacking[side]
         for (side, _), record in selection.chosen.items()

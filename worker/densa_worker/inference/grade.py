@@ -13,10 +13,10 @@ Logits = NDArray[np.floating]
 
 
 def grade_breasts(
-    features: dict[Slot, Features], model: Model
+    features: dict[Slot, Features], model: Model, scanner: str = ""
 ) -> tuple[dict[Side, BreastGrade], dict[Side, str]]:
     """The breasts that can be graded, and for the others what the model lacks."""
-    architecture, calibration = model.card.architecture, model.card.calibration
+    architecture, calibration = model.card.architecture, model.card.calibration_for(scanner)
     readings, lacking = _read_breasts(features, model)
     alone = [logits.mean(0) for logits in readings.values()]
     breasts = {}
