@@ -8,6 +8,7 @@ from densa_node.admin.accounts import Accounts
 from support.exams import DENSE, FATTY, changed, exam, image, lopsided, save
 from support.peers import Pacs, program, storescu
 from support.processes import eventually
+from support.readings import record
 
 expect.set_options(timeout=30_000)
 
@@ -114,7 +115,7 @@ def test_retraining_from_labels_to_rollback(page, start_node, tmp_path):
     page.get_by_role("link", name="Report").click()
     says(page, "By study, before calibration")
     page.goto(f"{node.url}/models")
-    says(page, "whom neither has seen")
+    says(page, "agrees with the radiologists better than")
     page.get_by_role("button", name="Promote", exact=True).click()
     expect(page.locator("h2:has(.active)")).to_contain_text("calibrated-")
     page.goto(f"{node.url}/studies/2")
@@ -148,3 +149,75 @@ def test_from_a_conflict_to_the_right_patient(page, start_node, pacs, tmp_path):
     says(page, "Done for 1 of 1 studies.")
     pacs.wait(7)
     assert pacs.got() == [("A", "d"), ("A", None), *[("B", c) for c in ("d", "d", "d", None, "d")]]
+
+
+def log_in(page, node, path):
+    page.goto(node.url)
+    page.get_by_label("API token").fill(node.token)
+    press(page, "Log in")
+    page.goto(node.url + path)
+
+
+def test_the_label_form_survives_a_refresh_and_overwrites_nothing_unseen(
+    page, start_node, tmp_path
+):
+    node = start_node(quiet_seconds=300)
+    storescu(node.port, save([image()], tmp_path))
+    log_in(page, node, "/studies/1")
+    choice, keep = page.get_by_label("Radiologist's category"), page.get_by_label("Keep images")
+    choice.select_option("c")
+    keep.check()
+    page.get_by_role("heading", name="Timeline").click()
+    node.http("POST", "/api/studies/1/process")
+    eventually(lambda: node.studies(state="assessed"))
+    page.evaluate("refresh()")
+    press(page, "Save")
+    says(page, "Saved. Its label is c. Its images are kept for training.")
+    choice.select_option("")
+    press(page, "Save")
+    says(page, "It has no label. Its images are kept.")
+    node.http("PUT", "/api/studies/1/label", json={"label": "d"})
+    press(page, "Save")
+    says(page, "Nothing was saved")
+    assert (node.studies()[0]["label"], node.studies()[0]["keep"]) == ("d", True)
+
+
+def test_a_stale_rollback_and_a_job_that_cannot_start(page, start_node, denser_model):
+    node = start_node()
+    node.models.promote("default-1", "test", force=True)
+    log_in(page, node, "/models")
+    node.models.promote(node.models.add(denser_model).name, "test", force=True)
+    press(page, f"Roll back to {DEFAULT}")
+    says(page, "Nothing was changed. denser is active now")
+    assert node.models.serving() == "denser"
+    visit(page, "Retraining")
+    page.get_by_text("Training options").click()
+    page.get_by_label("Recipe changes").fill("loss.kind = focal  schedule.epochs= 2")
+    with page.expect_request("**/api/training-jobs") as sent:
+        press(page, "Start")
+    assert sent.value.post_data_json["settings"] == ["loss.kind = focal", "schedule.epochs= 2"]
+    says(page, "no labelled study")
+    assert not node.training.describe()
+
+
+def test_from_skipped_rows_to_agreement_its_studies_and_the_acceptance(page, start_node, tmp_path):
+    node = start_node()
+    record(node.data, {"aa": 20, "bb": 60, "cc": 60, "dd": 20, "bc": 5}, scanner="<i>R&1")
+    record(node.data, {"bc": 3}, scanner="R2")
+    log_in(page, node, "/labels")
+    (tmp_path / "ris.csv").write_text("Accession,Density\nA1,<b>B or C\n")
+    page.get_by_label("RIS export").set_input_files(tmp_path / "ris.csv")
+    press(page, "Upload")
+    expect(page.locator("#message.alarm")).to_contain_text("No study was labelled")
+    expect(page.locator("#skipped")).to_contain_text("<b>B or C")
+    visit(page, "Agreement")
+    page.get_by_role("link", name="<i>R&1").click()
+    says(page, "165 studies")
+    page.get_by_title("Radiologist b, model c").click()
+    expect(page.locator("#list tbody tr")).to_have_count(5)
+    visit(page, "Agreement")
+    page.get_by_role("link", name="Acceptance report").click()
+    expect(page.locator("h1")).to_have_text("Acceptance report pass")
+    expect(page.get_by_role("row", name="R2")).to_contain_text("too few")
+    page.emulate_media(media="print")
+    expect(page.locator("nav")).to_be_hidden()
