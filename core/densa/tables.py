@@ -1,6 +1,7 @@
 """Read CSV and Excel tables as people save them, and write CSV that is safe to open."""
 
 import csv
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ DENSITY = (
     *("breast composition", "composition", "density", "breast density", "tissue density"),
     *("density category", "birads density", "acr density", "acr composition", "acr"),
 )
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]  # the last takes any bytes
 _MAX_TITLE_ROWS = 30
 
 Columns = Mapping[str, Sequence[str]]
@@ -115,7 +116,8 @@ def _grids(path: Path) -> Iterator[tuple[list[list[str]], str]]:
                 yield [[_cell(value) for value in row] for row in rows], ""
         else:
             content = str(
-                from_bytes(path.read_bytes(), threshold=1, cp_isolation=_ENCODINGS).best() or ""
+                from_bytes(path.read_bytes(), threshold=math.inf, cp_isolation=_ENCODINGS).best()
+                or ""
             )
             for delimiter in ",;\t|":
                 lines = StringIO(content, newline="")

@@ -63,6 +63,13 @@ def test_a_ris_export_with_assessments_notes_and_wrapped_numbers(encoding, tmp_p
     assert (entry.accession, entry.label, entry.reader) == ("00123", "b", "Dr Müller")
 
 
+def test_names_in_another_code_page_do_no_harm(tmp_path):
+    (path := tmp_path / "ris.csv").write_bytes(
+        "Name,Accession,Density\n山田、花子,17,c".encode("cp932")
+    )
+    assert [row.cells for row in read_density_table(path)] == [{"accession": "17", "density": "c"}]
+
+
 @pytest.mark.parametrize(
     "cell",
     [
