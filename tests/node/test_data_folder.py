@@ -25,7 +25,7 @@ def test_a_users_own_files_are_never_deleted(make_rig, tmp_path):
     rig.run()
     labels.set_label(rig.data, 1, "c", False, "ann")
     jobs = TrainingJobs(rig.data, rig.models)
-    jobs.cancel(jobs.start(JobRequest(method="calibrate", site_labels=True), "ann"), "ann")
+    jobs.cancel(jobs.start(JobRequest(method="default", site_labels=True), "ann"), "ann")
     rig.restart()
     rig.purge()
     assert [path.read_text() for path in own] == ["mine"] * len(own)

@@ -125,7 +125,7 @@ def test_a_deleted_study_leaves_a_finished_jobs_predictions(rig):
     rig.send([image(PatientID="007x")])
     labels.set_label(rig.data, 1, "c", False, "ann")
     jobs = TrainingJobs(rig.data, rig.models)
-    jobs.cancel(job := jobs.start(JobRequest(method="calibrate", site_labels=True), "ann"), "ann")
+    jobs.cancel(job := jobs.start(JobRequest(method="default", site_labels=True), "ann"), "ann")
     (out := jobs.folder(job) / "out").mkdir()
     (out / "predictions.csv").write_text("patient_id,label\n7X,c\nOTHER,b\n")
     actions.delete(rig.data, 1, "ann")

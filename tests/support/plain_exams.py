@@ -32,7 +32,7 @@ def examine(image, model):
     return ImageFeatures(vector=np.float32([rank, model.name == "denser"]).tobytes())
 
 
-def grade_breasts(features, model):
+def grade_breasts(features, model, scanner):
     assert all(vector[1] == (model.card.name == "denser") for vector in features.values())
     breasts = {}
     for side in Side:

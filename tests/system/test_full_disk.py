@@ -31,7 +31,8 @@ def test_reports_go_once_and_studies_can_be_deleted(disk, start_node, pacs, tmp_
     for patient in "AB":
         storescu(node.port, save(exam(PatientID=patient), tmp_path))
     eventually(lambda: len(node.studies(state="delivering")) == 2)
-    fill(disk)
+    with node.data.ledger.writing():  # or it might give up its reserve meanwhile, and lose that too
+        fill(disk)
     assert storescu(node.port, save(exam(), tmp_path), check=False).returncode
     pacs.start()
     assert node.http("POST", "/api/echo", json={"name": pacs.address}).ok

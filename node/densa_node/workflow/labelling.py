@@ -103,5 +103,8 @@ def forget_early_labels(session: Session, study: Study) -> None:
 
 def expire_early_labels(data: DataFolder) -> None:
     is_old = EarlyLabel.received_at < data.ledger.now() - EARLY_LABEL_DAYS * 86_400
+    with data.ledger.reading() as session:
+        if not session.scalar(select(EarlyLabel).where(is_old).limit(1)):
+            return
     with data.ledger.writing(durable=False) as session:
         session.execute(delete(EarlyLabel).where(is_old))
