@@ -18,7 +18,7 @@ def viewer_files(tmp_path_factory):
 
 @pytest.fixture
 def view(viewer_files, orthanc):
-    """Opens a study, and then the series with this description."""
+    """Opens a study, and then the series with this description, until it shows these words."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=program("chromium"), args=["--enable-unsafe-swiftshader"]
@@ -30,10 +30,20 @@ def view(viewer_files, orthanc):
         page.on("pageerror", lambda error: faults.append(error))
         ohif.serve(page, viewer_files, orthanc)
 
-        def open_series(study_uid, description):
+        def open_series(study_uid, description, words):
             page.goto(f"{ohif.ORIGIN}/viewer?StudyInstanceUIDs={study_uid}")
             expect(page.locator("canvas").first).to_be_visible()
-            page.get_by_text(description, exact=True).first.dblclick()
+            expect(page.get_by_text("MG", exact=True)).to_have_count(4)
+            # On a busy machine, OHIF may not draw a report that is opened while it still loads.
+            for last in (False, False, True):
+                page.get_by_text(description, exact=True).first.dblclick()
+                try:
+                    expect(page.locator("body")).to_contain_text(words, timeout=20_000)
+                    break
+                except AssertionError:
+                    if last:
+                        raise
+                    page.get_by_text("MG", exact=True).first.dblclick()
             return page
 
         yield open_series
@@ -55,7 +65,7 @@ def reported(make_rig, orthanc, tmp_path):
 
 def test_the_default_report_shows_the_category_and_then_its_withdrawal(reported, view):
     rig, study_uid = reported
-    page = view(study_uid, "Densa breast density")
+    page = view(study_uid, "Densa breast density", "BI-RADS density")
     layer = page.locator("svg.svg-layer")
     study, breast = (
         layer.locator("text", has_text=words) for words in ("density d for", "breast,")
@@ -68,7 +78,7 @@ def test_the_default_report_shows_the_category_and_then_its_withdrawal(reported,
         assert box["y"] + box["height"] < screen["y"] + screen["height"]
     actions.withdraw(rig.data, 1, "ann")
     rig.run()
-    page = view(study_uid, "Densa breast density")
+    page = view(study_uid, "Densa breast density", "Breast density was")
     expect(page.locator("svg.svg-layer")).to_contain_text("not assessed")
     expect(page.locator("svg.svg-layer")).not_to_contain_text("density d")
 
@@ -77,5 +87,5 @@ def test_the_text_report_that_is_listed_first_is_the_current_one(reported, view)
     rig, study_uid = reported
     actions.withdraw(rig.data, 1, "ann")
     rig.run()
-    page = view(study_uid, "Densa breast density, as text")
+    page = view(study_uid, "Densa breast density, as text", "Conclusion")
     expect(page.locator("body")).to_contain_text("Breast density was not assessed")
