@@ -259,8 +259,19 @@ def test_every_format_carries_the_time_zone_the_issuers_and_the_order(reports_fo
         assert all(request[e.tag] == e for e in ORDER["RequestAttributesSequence"][0])
         assert request.IssuerOfAccessionNumberSequence[0].LocalNamespaceEntityID == "RIS"
         stamp = report.ContentDate + report.ContentTime + report.TimezoneOffsetFromUTC
-        assert abs(datetime.strptime(stamp, "%Y%m%d%H%M%S%z").timestamp() - time.time()) < 600
+        assert abs(datetime.strptime(stamp, "%Y%m%d%H%M%S.%f%z").timestamp() - time.time()) < 600
         assert "Error" not in run(program("dciodvfy"), *save([report], tmp_path)).stderr, name
+
+
+def test_reports_of_one_second_are_in_order_by_their_times(make_rig):
+    rig = make_rig(destinations=[{"address": "/unused", "reports": ["tid1500-text"]}])
+    rig.send(exam())
+    rig.run(deliver=False)
+    for act in (actions.withdraw, actions.reprocess) * 2:
+        act(rig.data, 1, "ann")
+        rig.run(deliver=False)
+    times = [report.SeriesDate + report.SeriesTime for report in rig.reports()]
+    assert len(times) > 2 and times == sorted(set(times))
 
 
 def test_an_order_that_the_archive_has_replaced_is_not_cited(reports_for):

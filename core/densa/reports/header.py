@@ -97,7 +97,8 @@ def place_in_study(report: Dataset, source: ImageRecord, series: Series, now: da
     report.Manufacturer = report.ManufacturerModelName = MANUFACTURER
     report.SoftwareVersions = __version__
     report.ContentDate = report.SeriesDate = f"{now:%Y%m%d}"
-    report.ContentTime = report.SeriesTime = f"{now:%H%M%S}"
+    # Viewers list the newest series first, and a correction can follow within the second.
+    report.ContentTime = report.SeriesTime = f"{now:%H%M%S.%f}"
 
 
 def complete_header(report: Dataset, subject: Subject) -> None:
