@@ -9,8 +9,8 @@ import threading
 from sqlalchemy import delete, select
 
 from densa.errors import DensaError
+from densa_node.storage.admin_rows import Login, User
 from densa_node.storage.ledger import Ledger, NotFound
-from densa_node.storage.rows import Login, User
 
 TOKEN_USER = "(token)"
 LOGIN_SECONDS = 8 * 3600

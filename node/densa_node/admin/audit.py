@@ -3,8 +3,8 @@
 from sqlalchemy import select
 
 from densa.frozen import Frozen
+from densa_node.storage.admin_rows import AuditEntry
 from densa_node.storage.ledger import Ledger
-from densa_node.storage.rows import AuditEntry
 
 
 class AuditLine(Frozen):

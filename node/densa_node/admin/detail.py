@@ -14,10 +14,10 @@ from densa.grading.assessment import Assessment, Prior
 from densa.grading.terms import Category, Side, View
 from densa.reports.message import MESSAGE
 from densa_node.admin.search import StudySummary
+from densa_node.storage.admin_rows import AuditEntry
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import NotFound, get_study
 from densa_node.storage.rows import (
-    AuditEntry,
     Delivery,
     Image,
     ReportRow,

@@ -11,9 +11,10 @@ from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.orm import Session, object_session
 
 from densa.errors import DensaError
+from densa_node.storage.admin_rows import AuditEntry
 from densa_node.storage.database import DiskFull, LedgerDamaged, open_engine
 from densa_node.storage.reserve import adjust_reserve
-from densa_node.storage.rows import AuditEntry, Row, Study, TimelineRow
+from densa_node.storage.rows import Row, Study, TimelineRow
 
 READER_SECONDS = 2
 _AFTERWARDS = "afterwards"

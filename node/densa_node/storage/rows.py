@@ -398,33 +398,6 @@ class TimelineRow(Row):
     text: Mapped[str]
 
 
-class AuditEntry(Row):
-    __tablename__ = "audit"
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    at: Mapped[float]
-    actor: Mapped[str]
-    action: Mapped[str]
-    study_id: Mapped[int | None]
-
-
-class User(Row):
-    __tablename__ = "users"
-
-    name: Mapped[str] = mapped_column(primary_key=True)
-    salt: Mapped[bytes]
-    password_hash: Mapped[bytes]
-
-
-class Login(Row):
-    __tablename__ = "logins"
-
-    cookie_hash: Mapped[str] = mapped_column(primary_key=True)
-    user: Mapped[str]
-    csrf_token: Mapped[str]
-    expires_at: Mapped[float]
-
-
 class Promotion(Row):
     """A stack: the last row is the active model, and a rollback removes it."""
 

@@ -17,7 +17,7 @@ from densa_node.storage.database import LedgerDamaged, open_engine
 
 log = logging.getLogger(__name__)
 
-REVISIONS = ("1", "2", "3", "4")
+REVISIONS = ("1", "2", "3", "4", "5")
 """Every revision that this release can open, the current one last."""
 COPY_DAYS = 30
 SCRIPTS = "densa_node.storage:migrations"
