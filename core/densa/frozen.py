@@ -1,6 +1,6 @@
 """The base of every value that is passed between processes or stored."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 
 class Frozen(BaseModel):
@@ -9,6 +9,15 @@ class Frozen(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", ser_json_bytes="base64", val_json_bytes="base64"
     )
+
+
+class Form(Frozen):
+    """What a user has typed into fields, of which a blank one is not given."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _blank_is_absent(cls, value: object) -> object:
+        return (value.strip() or None) if isinstance(value, str) else value
 
 
 class Stored(Frozen):

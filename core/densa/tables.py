@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from io import StringIO
+from itertools import islice
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -143,3 +144,11 @@ def csv_lines(rows: Iterable[Sequence[object]]) -> Iterator[str]:
             for cell in row
         )
         yield line.getvalue()
+
+
+def csv_file(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    """A table to download, in parts of many lines."""
+    yield "\ufeff" + "".join(csv_lines([headings]))  # the mark makes Excel read UTF-8
+    lines = csv_lines(rows)
+    while part := "".join(islice(lines, 2000)):
+        yield part

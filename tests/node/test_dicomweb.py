@@ -15,18 +15,9 @@ from densa_node.demo.run import free_port
 from support.exams import changed, encoded, exam, image, save, uids, wavelet
 from support.peers import Orthanc, dcmtk, program, run, running, storescu
 from support.processes import DENSA, eventually
+from support.web import END, PART, RELATED, body, stow
 
-RELATED = "multipart/related; type=application/dicom; boundary=XyZ"
-PART, END = b"--XyZ\r\nContent-Type: application/dicom\r\n\r\n", b"--XyZ--\r\n"
 STORED, FAILED, OTHER = "00081199", "00081198", "0008119A"
-
-
-def body(*parts):
-    return b"".join(PART + part + b"\r\n" for part in parts) + END
-
-
-def stow(node, data, path="", kind=RELATED):
-    return node.http("POST", f"/dicom-web/studies{path}", data=data, headers={"Content-Type": kind})
 
 
 def counts(response):

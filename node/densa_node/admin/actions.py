@@ -33,8 +33,19 @@ def process_now(data: DataFolder, study_id: int, actor: str) -> None:
     with data.ledger.writing() as session:
         study = get_study(session, study_id)
         if study.due_at:
-            Lifecycle(data).set_due(study, min(study.due_at, data.ledger.now()))
+            _end_wait(data, study)
             data.ledger.audit(session, actor, "asked to process now", study_id)
+
+
+def finish_upload(data: DataFolder, study_id: int) -> None:
+    """Assess a trial at once, as its files have all come together."""
+    with data.ledger.writing() as session:
+        _end_wait(data, get_study(session, study_id))
+
+
+def _end_wait(data: DataFolder, study: Study) -> None:
+    if study.due_at:
+        Lifecycle(data).set_due(study, min(study.due_at, data.ledger.now()))
 
 
 def reprocess(data: DataFolder, study_id: int, actor: str) -> None:

@@ -53,8 +53,7 @@ def apply_to(
 
 
 def _selected(data: DataFolder, wanted: Selection) -> list[int]:
-    has_filter = bool(wanted.model_dump(exclude={"ids"}, exclude_none=True))
-    if has_filter == bool(wanted.ids):
+    if bool(wanted.given) == bool(wanted.ids):
         raise DensaError("give either study IDs or a search, such as a state or a first date")
     if wanted.ids:
         return list(dict.fromkeys(wanted.ids))

@@ -13,8 +13,8 @@ from densa.grading.assembly import Exclusion
 from densa.grading.assessment import Assessment, Prior
 from densa.grading.terms import Category, Side, View
 from densa.reports.message import MESSAGE
+from densa_node.admin.audit import note_access
 from densa_node.admin.search import StudySummary
-from densa_node.storage.admin_rows import AuditEntry
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.ledger import NotFound, get_study
 from densa_node.storage.rows import (
@@ -116,11 +116,7 @@ def view(data: DataFolder, study_id: int, actor: str) -> StudyDetail:
             reports=[_report(report, study) for report in study.reports],
             timeline=[TimelineEntry(at=event.at, text=event.text) for event in events],
         )
-    with data.ledger.writing() as session:
-        latest = session.scalars(select(AuditEntry).order_by(AuditEntry.id.desc()).limit(20))
-        recent = {(e.actor, e.action, e.study_id) for e in latest if e.at > data.ledger.now() - 60}
-        if (actor, "viewed", study_id) not in recent:  # an open page refreshes itself
-            data.ledger.audit(session, actor, "viewed", study_id)
+    note_access(data.ledger, actor, "viewed", study_id)
     return detail
 
 

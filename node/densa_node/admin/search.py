@@ -1,16 +1,17 @@
 """Find studies in the ledger, and export them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field
 from sqlalchemy import ColumnElement, Select, String, func, or_, select
 from sqlalchemy.orm import InstrumentedAttribute
 
-from densa.frozen import Frozen
+from densa.frozen import Form, Frozen
 from densa.grading.terms import Category
-from densa.tables import csv_lines
+from densa.tables import csv_file
+from densa_node.admin.audit import note_search
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import SHADOWS_REAL_STUDY, State, Study
 
@@ -35,7 +36,7 @@ class StudySummary(Frozen):
     received_at: float
 
 
-class Cohort(Frozen):
+class Cohort(Form):
     """What agreement is split by. `(not stated)` stands for an empty value."""
 
     date_from: date | None = None
@@ -47,11 +48,6 @@ class Cohort(Frozen):
     month: str | None = Field(None, description="Of the study date, as `2027-01`.")
     model: str | None = Field(None, description="A model's name, or `all`.")
 
-    @field_validator("*", mode="before")
-    @classmethod
-    def _blank_is_absent(cls, value: object) -> object:
-        return (value.strip() or None) if isinstance(value, str) else value
-
 
 class Filter(Cohort):
     q: str | None = Field(None, description="The start of an accession number or a patient ID.")
@@ -61,6 +57,10 @@ class Filter(Cohort):
     state: State | None = None
     label: Category | None = None
     category: Category | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Filter.model_fields), exclude_none=True)
 
 
 class Search(Filter):
@@ -81,16 +81,21 @@ def search(data: DataFolder, wanted: Search) -> list[StudySummary]:
     return [rows[study_id] for study_id in ids if study_id in rows]
 
 
+def note_shown(data: DataFolder, wanted: Search, shown: Sequence[StudySummary], actor: str) -> None:
+    """Enter a search in the audit trail."""
+    keys = ["text" if key == "q" else key for key in wanted.given]
+    how = "searched" if keys else "listed the studies"
+    note_search(data.ledger, actor, how, keys, [study.id for study in shown])
+
+
 def export_csv(data: DataFolder, wanted: Search, actor: str) -> Iterator[str]:
     """Every match, whatever the limit."""
     with data.ledger.writing() as session:
         data.ledger.audit(session, actor, "exported a list of studies")
     columns = [name for name in StudySummary.model_fields if name != "received_at"]
-    yield "\ufeff" + "".join(csv_lines([columns]))  # the mark makes Excel read UTF-8
     with data.ledger.reading() as session:
         query = matching(wanted, *(getattr(Study, name) for name in columns))
-        for rows in session.execute(query.execution_options(yield_per=2000)).partitions():
-            yield "".join(csv_lines(rows))
+        yield from csv_file(columns, session.execute(query.execution_options(yield_per=2000)))
 
 
 def matching(wanted: Filter, *columns: InstrumentedAttribute[Any]) -> Select[Any]:

@@ -11,21 +11,21 @@ from densa.errors import DensaError
 from densa.frozen import Frozen
 from densa.protocol.retraining import NewJobRequest
 from densa_node.admin import actions, destinations
-from densa_node.admin.audit import AuditLine, audit_trail
 from densa_node.admin.overview import Overview
 from densa_node.remote.sending import echo
 from densa_node.retraining.jobs import JobSummary
 from densa_node.retraining.models import ModelSummary
 from densa_node.storage.ledger import NotFound
-from densa_node.web import labels_api, studies_api
+from densa_node.web import audit_api, labels_api, studies_api
 from densa_node.web.auth import Actor
 from densa_node.web.multipart import receive_parts
-from densa_node.web.parameters import Id, OptionalId
+from densa_node.web.parameters import Id
 from densa_node.web.services import TheNode
 
 router = APIRouter()
 router.include_router(studies_api.router)
 router.include_router(labels_api.router)
+router.include_router(audit_api.router)
 
 
 class Message(Frozen):
@@ -94,10 +94,10 @@ def end_pull(study_uid: str, node: TheNode) -> None:
 @router.post("/uploads")
 async def upload(request: Request, node: TheNode, actor: Actor) -> Upload:
     """DICOM files as a multipart form, assessed at once. Their reports stay on the node."""
-    transfer = node.intake.trial()
+    transfer = node.intake.trial(uploader=actor)
     parts = await receive_parts(request, transfer)
     for study_id in transfer.studies:
-        await run_in_threadpool(actions.process_now, node.data, study_id, actor)
+        await run_in_threadpool(actions.finish_upload, node.data, study_id)
     refused = [f"file {n}: {part.refusal}" for n, part in enumerate(parts, 1) if part.refusal]
     if len(refused) == len(parts):
         raise DensaError("; ".join(refused[:5]))
@@ -158,9 +158,3 @@ def promote(
 ) -> ActiveModel:
     """Serve this model from now on. One that is worse, or not compared, needs `force`."""
     return ActiveModel(active=node.models.promote(name, actor, force).name)
-
-
-@router.get("/audit")
-def get_audit(node: TheNode, before: OptionalId = None) -> list[AuditLine]:
-    """Who did what: a hundred entries, the latest first."""
-    return audit_trail(node.data.ledger, before)

@@ -3,9 +3,9 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Response
-from fastapi.responses import StreamingResponse
 
 from densa_node.admin import actions, bulk, detail, search
+from densa_node.web.answers import attachment, csv_download
 from densa_node.web.auth import Actor
 from densa_node.web.parameters import Id, OptionalId, Wanted
 from densa_node.web.services import TheNode
@@ -13,21 +13,18 @@ from densa_node.web.services import TheNode
 router = APIRouter()
 
 
-def _download(name: str) -> dict[str, str]:
-    return {"Content-Disposition": f'attachment; filename="{name}"'}
-
-
 @router.get("/studies")
-def list_studies(wanted: Wanted, node: TheNode) -> list[search.StudySummary]:
+def list_studies(wanted: Wanted, node: TheNode, actor: Actor) -> list[search.StudySummary]:
     """Search the ledger."""
-    return search.search(node.data, wanted)
+    found = search.search(node.data, wanted)
+    search.note_shown(node.data, wanted, found, actor)
+    return found
 
 
 @router.get("/studies.csv")
 def export_studies(wanted: Wanted, node: TheNode, actor: Actor) -> Response:
     """Every match of the same search, as CSV."""
-    lines = search.export_csv(node.data, wanted, actor)
-    return StreamingResponse(lines, media_type="text/csv", headers=_download("studies.csv"))
+    return csv_download("studies.csv", search.export_csv(node.data, wanted, actor))
 
 
 @router.get("/studies/{study_id}")
@@ -47,7 +44,7 @@ def get_report(study_id: Id, node: TheNode, actor: Actor, report_id: OptionalId 
     """The current report as a DICOM file, or the one with `report_id`."""
     name, content = detail.report_file(node.data, study_id, report_id, actor)
     kind = "application/json" if name.endswith(".json") else "application/dicom"
-    return Response(content, media_type=kind, headers=_download(name))
+    return Response(content, media_type=kind, headers=attachment(name))
 
 
 @router.post("/studies/{study_id}/process", status_code=204)

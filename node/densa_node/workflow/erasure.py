@@ -6,6 +6,7 @@ from functools import partial
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from densa_node.storage.admin_rows import DeletedStudy
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.job_files import erase_predictions, job_folder, tidy_job, uses_studies
 from densa_node.storage.ledger import READER_SECONDS, afterwards
@@ -32,6 +33,8 @@ def erase(data: DataFolder, session: Session, studies: Sequence[Study], actor: s
     for study in studies:
         forget_early_labels(session, study)
         data.release(study.images)
+        exam = {name: getattr(study, name) for name in ("study_uid", "accession", "study_date")}
+        session.add(DeletedStudy(id=study.id, **exam))
         session.delete(study)
         data.ledger.audit(session, actor, "deleted", study.id)
     afterwards(session, partial(data.ledger.empty_log, READER_SECONDS))

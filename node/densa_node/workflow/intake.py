@@ -40,11 +40,11 @@ class Intake:
         self._left: dict[int, bool] = {}  # by study, whether its transfer ended cleanly
         self._lock = threading.Lock()
 
-    def transfer(self, sender: str) -> "Transfer":
-        return Transfer(self, sender, trial=False)
+    def transfer(self, sender: str, uploader: str | None = None) -> "Transfer":
+        return Transfer(self, sender, uploader, trial=False)
 
-    def trial(self) -> "Transfer":
-        return Transfer(self, CONSOLE_SENDER, trial=True)
+    def trial(self, uploader: str | None = None) -> "Transfer":
+        return Transfer(self, CONSOLE_SENDER, uploader, trial=True)
 
     def expect_pull(self, study_uid: str, expected: bool) -> None:
         """While expected, this study's objects count as sent by `PULL_SENDER`."""
@@ -102,8 +102,10 @@ class Intake:
 class Transfer:
     """One association or one request. A study's quiet time does not run while it is open."""
 
-    def __init__(self, intake: Intake, sender: str, trial: bool) -> None:
+    def __init__(self, intake: Intake, sender: str, uploader: str | None, trial: bool) -> None:
         self.intake, self.data, self.sender, self.trial = intake, intake.data, sender, trial
+        self.uploader = uploader
+        """The user or token that sends over HTTP, for the audit trail."""
         self.studies: set[int] = set()
         self._held: set[int] = set()
         self._latest: int | None = None
@@ -139,6 +141,9 @@ class Transfer:
             due_at = ledger.now() + MAX_HOLD_SECONDS + self.data.settings.quiet_seconds
             filing.add(incoming, self._sender_of(session, record), due_at)
             study_id = filing.study.id
+            if self.uploader and study_id not in self.studies:
+                action = "uploaded a trial" if self.trial else "uploaded with STOW-RS"
+                ledger.audit(session, self.uploader, action, study_id)
             if study_id not in self._held:
                 self._held.add(study_id)
                 self.intake.join(study_id)

@@ -12,14 +12,14 @@ from densa.bundled import bundled_recipes
 from densa.grading.agreement import MEASURES
 from densa.grading.terms import CATEGORIES
 from densa.reports import wording
-from densa_node.admin import detail, labels, search
+from densa_node.admin import audit, detail, labels, search
 from densa_node.admin.accounts import LOGIN_SECONDS, LoginRefused, TooManyAttempts
 from densa_node.admin.agreement import site_agreement
-from densa_node.admin.audit import audit_trail
 from densa_node.admin.label_folder import latest_exports
 from densa_node.storage.rows import State
+from densa_node.web.audit_api import WantedEntries
 from densa_node.web.auth import COOKIE, Actor
-from densa_node.web.parameters import Id, OptionalId, Wanted, WantedCohort
+from densa_node.web.parameters import Id, Wanted, WantedCohort
 from densa_node.web.services import TheNode
 
 router = APIRouter()
@@ -95,15 +95,16 @@ def log_out(request: Request, node: TheNode) -> None:
 
 
 @router.get("/")
-def studies_page(request: Request, wanted: Wanted, node: TheNode) -> Response:
+def studies_page(request: Request, wanted: Wanted, node: TheNode, actor: Actor) -> Response:
     rows = search.search(node.data, wanted.model_copy(update={"limit": wanted.limit + 1}))
+    search.note_shown(node.data, wanted, rows[: wanted.limit], actor)
     return render(
         request,
         "studies",
         studies=rows[: wanted.limit],
         more=len(rows) > wanted.limit,
         wanted=wanted,
-        filters=wanted.model_dump(exclude={"limit", "offset"}, exclude_none=True),
+        filters=wanted.given,
         states=State,
         problems=node.monitor.problems(),
         settings=node.settings,
@@ -158,5 +159,8 @@ def models_page(request: Request, node: TheNode) -> Response:
 
 
 @router.get("/audit")
-def audit_page(request: Request, node: TheNode, before: OptionalId = None) -> Response:
-    return render(request, "audit", entries=audit_trail(node.data.ledger, before))
+def audit_page(request: Request, wanted: WantedEntries, node: TheNode) -> Response:
+    ledger = node.data.ledger
+    entries, total = audit.audit_trail(ledger, wanted), audit.count_entries(ledger, wanted)
+    may_have_more = len(entries) == audit.PAGE and total > audit.PAGE
+    return render(request, "audit", entries=entries, total=total, more=may_have_more, wanted=wanted)

@@ -13,7 +13,9 @@ from pydicom.datadict import dictionary_VR, keyword_for_tag, tag_for_keyword
 from sqlalchemy import Row
 from sqlalchemy.orm import Session
 
+from densa_node.admin.audit import note_search
 from densa_node.storage.attributes import STUDY_COLUMNS
+from densa_node.web.auth import Actor
 from densa_node.web.dicomweb.holdings import DicomJson, Instance, instances_of, retrieve_url
 from densa_node.web.dicomweb.matching import (
     LEVELS,
@@ -43,11 +45,13 @@ class _Match(NamedTuple):
 @router.get("/studies/{StudyInstanceUID}/series")
 @router.get("/studies/{StudyInstanceUID}/instances")
 @router.get("/studies/{StudyInstanceUID}/series/{SeriesInstanceUID}/instances")
-def search(request: Request, node: TheNode) -> Response:
+def search(request: Request, node: TheNode, actor: Actor) -> Response:
     depth = list(LEVELS).index(request.url.path.rpartition("/")[2]) + 1
     keys, ignored, offset, limit = _parse(request, depth)
     with node.data.ledger.reading() as session, closing(_matches(session, keys, depth)) as matches:
         page = list(islice(matches, offset, offset + limit + 1))
+    shown = [match.attributes.study_id for match in page[:limit]]
+    note_search(node.data.ledger, actor, "searched with QIDO-RS", keys, shown)
     warnings = [f"these keys are not matched on: {', '.join(ignored)}"] if ignored else []
     if len(page) > limit:
         warnings.append("There are additional results that can be requested")

@@ -7,6 +7,7 @@ from densa.dicom.values import item
 from densa.reports.header import reference
 from densa.settings import WEB_SENDER
 from densa_node.storage.spool import PROCESSING_FAILURE, Refused
+from densa_node.web.auth import Actor
 from densa_node.web.dicomweb.holdings import DicomJson, retrieve_url
 from densa_node.web.multipart import content_type, receive_parts
 from densa_node.web.services import TheNode
@@ -16,7 +17,7 @@ router = APIRouter()
 
 @router.post("/studies")
 @router.post("/studies/{study}")
-async def store(request: Request, node: TheNode) -> Response:
+async def store(request: Request, node: TheNode, actor: Actor) -> Response:
     kind, study = content_type(request), request.path_params.get("study")
     inner = str(kind.get_param("type", "application/dicom")).lower()
     if (kind.get_content_type(), inner) != ("multipart/related", "application/dicom"):
@@ -28,7 +29,8 @@ async def store(request: Request, node: TheNode) -> Response:
         if study and record.study_uid != study:
             raise Refused(PROCESSING_FAILURE, "it belongs to another study than the URL names")
 
-    parts = await receive_parts(request, node.intake.transfer(WEB_SENDER), check)
+    transfer = node.intake.transfer(WEB_SENDER, uploader=actor)
+    parts = await receive_parts(request, transfer, check)
     answer, studies = item(RetrieveURL=""), set()
     for part in parts:
         record, entry = part.record, reference(part.record) if part.record else item()
