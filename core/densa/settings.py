@@ -38,6 +38,7 @@ from densa.grading.assembly import Grouping
 from densa.grading.selection import BETWEEN_SCANNERS
 from densa.grading.terms import ImageType, ReportFormat
 from densa.hl7_settings import Hl7
+from densa.oidc_settings import Oidc
 
 WEB_SENDER = "DICOMWEB"
 CONSOLE_SENDER = "CONSOLE"
@@ -216,7 +217,9 @@ class Settings(BaseSettings):
     http_host: str = "127.0.0.1"
     http_port: Port = 8080
     api_token: SecretStr | None = None
+    console_url: str | None = Field(None, pattern=r"^https?://[^/\s@]+/?$")
     tls: Tls = Tls()
+    oidc: Oidc | None = None
 
     send_to: Words = ()
     destinations: tuple[Destination, ...] = ()

@@ -9,6 +9,7 @@ from functools import partial
 from densa.errors import DensaError
 from densa.protocol.work import Outcome, Worker, load_dispatcher
 from densa.settings import Settings
+from densa_node.admin.single_sign_on import check_provider
 from densa_node.remote import tls
 from densa_node.remote.sending import echo
 from densa_node.retraining.models import models_in
@@ -41,6 +42,8 @@ def run_checks(settings: Settings) -> Iterator[tuple[str, str | None]]:
     for place in settings.all_destinations:
         checks[f"destination {place.name}"] = partial(echo, place, settings)
     checks["waiting reports"] = partial(_waiting_reports, settings)
+    if settings.oidc:
+        checks["single sign-on"] = partial(check_provider, settings)
     if settings.broker:
         checks["broker"] = partial(_dispatcher, "celery", settings)
     checks["model"] = partial(_dispatcher, "local", settings.model_copy(update={"workers": 1}))

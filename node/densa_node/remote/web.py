@@ -21,7 +21,7 @@ _token_locks: dict[Peer, threading.Lock] = {}
 @contextmanager
 def web_session(peer: Peer, settings: Settings) -> Iterator[requests.Session]:
     with requests.Session() as session:
-        _configure(session, settings)
+        configure_session(session, settings)
         if peer.token_url:
             session.auth = partial(_sign, peer, settings)
         elif peer.token:
@@ -45,7 +45,7 @@ def _was_under_way(error: requests.RequestException) -> bool:
     return not (error.args and isinstance(error.args[0], MaxRetryError))
 
 
-def _configure(session: requests.Session, settings: Settings) -> None:
+def configure_session(session: requests.Session, settings: Settings) -> None:
     session.trust_env = False  # no proxy or .netrc that nobody chose for patient data
     session.verify = str(settings.tls.authority or "") or True
     if settings.tls.certificate:
@@ -85,7 +85,7 @@ def _access_token(peer: Peer, settings: Settings) -> str:
             return str(token["access_token"])
         secret = peer.client_secret.get_secret_value()
         with OAuth2Session(peer.client_id, secret, scope=peer.scope) as client:
-            _configure(client, settings)
+            configure_session(client, settings)
             try:
                 token = client.fetch_token(
                     peer.token_url,
