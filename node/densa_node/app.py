@@ -25,6 +25,7 @@ from densa_node.storage.data_folder import DataFolder, locked, prepare
 from densa_node.workflow.delivery import DeliveryWorker
 from densa_node.workflow.destinations import follow_settings
 from densa_node.workflow.intake import Intake
+from densa_node.workflow.outbox import device_uid
 from densa_node.workflow.queue import WorkQueue
 from densa_node.workflow.repeating import RepeatingThread
 from densa_node.workflow.retention import expire_identities, purge, remove_traces
@@ -115,9 +116,11 @@ class Node:
         from densa_node.web.server import WebServer
         from densa_node.web.services import Services
 
+        with self.data.ledger.reading() as session:
+            installation = device_uid(session)
         services = Services(
-            settings=self.settings,
             token=self.token,
+            device_uid=installation,
             data=self.data,
             accounts=Accounts(self.data.ledger),
             intake=self.intake,

@@ -6,14 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-import requests
 from typer.testing import CliRunner
 
 from densa.errors import DensaError
 from densa.model_card import DEFAULT
 from densa.protocol.retraining import Comparison, JobRequest, Standing
 from densa_node.admin import labels
-from densa_node.admin.accounts import Accounts, LoginRefused, TooManyAttempts
 from densa_node.admin.audit import audit_trail
 from densa_node.cli import admin
 from densa_node.demo.run import free_port, summary_of
@@ -54,37 +52,6 @@ def test_search_export_and_delete(start_node, tmp_path):
     node.http("DELETE", "/api/studies/1")
     assert node.http("GET", "/api/studies/1").status_code == 404 and len(node.files()) == 2
     assert node.http("GET", "/api/audit").json()[0]["action"] == "deleted"
-
-
-def test_logins_are_limited_expire_and_end_with_the_user(rig):
-    accounts = Accounts(rig.data.ledger)
-    by_token = accounts.log_in("", "token", "here", "token")
-    accounts.set_password("ann", "a long password", "test")
-    assert accounts.login(by_token) is None
-    for address in "abcde":
-        with pytest.raises(LoginRefused, match="not right"):
-            accounts.log_in("ann", "token", address, "token")
-    with pytest.raises(TooManyAttempts):
-        accounts.log_in("ann", "a long password", "f", "token")
-    rig.now += 301
-    first = accounts.log_in("ann", "a long password", "f", "token")
-    assert accounts.login(first).user == "ann"
-    rig.now += 9 * 3600
-    second = accounts.log_in("ann", "a long password", "f", "token")
-    assert accounts.login(first) is None and accounts.login(second)
-    accounts.remove("ann", "test")
-    assert accounts.login(second) is None
-
-
-def test_a_login_cookie_needs_the_csrf_token_and_opens_no_dicomweb(start_node):
-    node, browser = start_node(), requests.Session()
-    assert browser.get(node.url).url.endswith("/login")
-    page = browser.post(f"{node.url}/login", {"password": node.token}).text
-    (token,) = re.findall(r'csrf-token" content="(.+?)"', page)
-    rollback = f"{node.url}/api/models/rollback"
-    assert browser.post(rollback).status_code == 403
-    assert browser.post(rollback, headers={"X-CSRF-Token": token}).status_code == 409
-    assert browser.get(f"{node.url}/dicom-web/studies").status_code == 401
 
 
 def test_a_worse_or_uncompared_model_needs_force(rig, denser_model):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from densa.cli import ConfigOption, DataDirOption
+from densa_node.cli.access import tokens, users
 from densa_node.cli.labels import agreement, labels
 from densa_node.cli.shell import open_data_folder, print_json, print_rows, shell_user, validating
 from densa_node.cli.studies import destinations, studies
@@ -18,13 +19,14 @@ if TYPE_CHECKING:
     from densa_node.retraining.models import Models
 
 app = typer.Typer()
-jobs, models, users = (typer.Typer(no_args_is_help=True) for _ in range(3))
+jobs, models = (typer.Typer(no_args_is_help=True) for _ in range(2))
 app.add_typer(studies, name="studies", help="Find studies in the ledger and act on them.")
 app.add_typer(destinations, name="destinations", help="Reports for a destination that is gone.")
 app.add_typer(labels, name="labels", help="Record the radiologists' categories.")
 app.add_typer(jobs, name="jobs", help="Retraining jobs, which the node runs.")
 app.add_typer(models, name="models", help="List, promote and roll back models.")
 app.add_typer(users, name="users", help="Logins for the console.")
+app.add_typer(tokens, name="tokens", help="Bearer tokens for modalities, workers and scripts.")
 app.command()(agreement)
 
 
@@ -183,29 +185,3 @@ def promote(
 def rollback(config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
     """Undo the last promotion."""
     print(f"{_models(config, data_dir).roll_back(shell_user())} is active.")
-
-
-@users.command("set")
-def set_user(name: str, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-    """Add a user, or change their password."""
-    from densa_node.admin.accounts import Accounts
-
-    accounts = Accounts(open_data_folder(config, data_dir).ledger)
-    password = typer.prompt("Password", hide_input=True, confirmation_prompt=True)
-    accounts.set_password(name, password, shell_user())
-
-
-@users.command("list")
-def list_users(config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-    """Everyone who can log in."""
-    from densa_node.admin.accounts import Accounts
-
-    print("\n".join(Accounts(open_data_folder(config, data_dir).ledger).names()))
-
-
-@users.command("remove")
-def remove_user(name: str, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-    """Remove a user, and log them out."""
-    from densa_node.admin.accounts import Accounts
-
-    Accounts(open_data_folder(config, data_dir).ledger).remove(name, shell_user())

@@ -5,20 +5,19 @@ import socket
 import threading
 
 import uvicorn
-from fastapi import FastAPI, Request
+from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
 
 from densa import __version__
 from densa.errors import DensaError
 from densa_node.remote import tls
-from densa_node.storage.database import LedgerError
-from densa_node.storage.ledger import NotFound
 from densa_node.web import api, monitoring, work_api
 from densa_node.web.auth import Auth
-from densa_node.web.console import pages
+from densa_node.web.console import login, pages
 from densa_node.web.dicomweb import qido, stow, wado
+from densa_node.web.errors import answer_error
 from densa_node.web.services import Services
 
 
@@ -39,23 +38,12 @@ def create_app(node: Services) -> FastAPI:
     for part in (stow, qido, wado):
         app.include_router(part.router, prefix="/dicom-web", include_in_schema=False)
     app.include_router(monitoring.router)
-    app.include_router(pages.router, include_in_schema=False)
+    for part in (login, pages):
+        app.include_router(part.router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("densa_node.web.console", "static")]))
-    for kind in (DensaError, RequestValidationError):
-        app.add_exception_handler(kind, _refusal)
+    for kind in (DensaError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, answer_error)
     return app
-
-
-def _refusal(request: Request, error: Exception) -> Response:
-    status, detail = 404 if isinstance(error, NotFound) else 409, str(error)
-    if isinstance(error, LedgerError):
-        status = 503
-    if isinstance(error, RequestValidationError):
-        faults = (f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
-        status, detail = 422, "; ".join(faults)
-    if request.url.path.startswith(("/api", "/dicom-web")):
-        return JSONResponse({"detail": detail}, status)
-    return pages.render(request, "error", status, detail=detail)
 
 
 class WebServer:

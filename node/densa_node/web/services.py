@@ -19,8 +19,8 @@ from densa_node.workflow.queue import WorkQueue
 
 @dataclass(frozen=True)
 class Services:
-    settings: Settings
     token: str
+    device_uid: str
     data: DataFolder
     accounts: Accounts
     intake: Intake
@@ -29,6 +29,10 @@ class Services:
     models: Models
     training: TrainingJobs
     monitor: Monitor
+
+    @property
+    def settings(self) -> Settings:
+        return self.data.settings
 
 
 async def _services(request: Request) -> Services:

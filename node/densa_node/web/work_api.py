@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import FileResponse
+from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 
 from densa.frozen import Frozen
@@ -44,7 +45,10 @@ def heartbeat(worker: Worker, node: TheNode) -> float:
 
 @router.put("/leases/{lease_id}")
 async def finish(lease_id: str, request: Request, node: TheNode) -> None:
-    outcome = Outcome.model_validate_json(await request.body())  # JSON mode decodes the base64
+    try:
+        outcome = Outcome.model_validate_json(await request.body())  # JSON mode decodes the base64
+    except ValidationError:
+        raise HTTPException(422, "the body is not the outcome of a lease") from None
     await run_in_threadpool(node.queue.finish, lease_id, outcome)
 
 
