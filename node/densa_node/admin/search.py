@@ -1,21 +1,34 @@
 """Find studies in the ledger, and export them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import date
 from typing import Any
 
 from pydantic import Field
-from sqlalchemy import ColumnElement, Select, String, func, or_, select
+from sqlalchemy import (
+    ColumnElement,
+    CompoundSelect,
+    Select,
+    String,
+    func,
+    literal,
+    or_,
+    select,
+    union_all,
+)
 from sqlalchemy.orm import InstrumentedAttribute
 
 from densa.frozen import Form, Frozen
 from densa.grading.terms import Category
 from densa.tables import csv_file
 from densa_node.admin.audit import note_search
+from densa_node.storage.attributes import comparable_name
 from densa_node.storage.data_folder import DataFolder
-from densa_node.storage.rows import SHADOWS_REAL_STUDY, State, Study
+from densa_node.storage.rows import SHADOWS_REAL_STUDY, State, Study, StudyAttributes
 
 NOT_STATED, ALL_MODELS = "(not stated)", "all"
+_BETWEEN_NAMES = " ^=,-"
 MONTH = func.substr(Study.study_date, 1, 7, type_=String)
 
 
@@ -50,7 +63,11 @@ class Cohort(Form):
 
 
 class Filter(Cohort):
-    q: str | None = Field(None, description="The start of an accession number or a patient ID.")
+    q: str | None = Field(
+        None,
+        description="The start of an accession number, a patient ID or the parts of a patient's "
+        "name; or a study UID.",
+    )
     accession: str | None = None
     patient_id: str | None = None
     study_uid: str | None = None
@@ -81,6 +98,15 @@ def search(data: DataFolder, wanted: Search) -> list[StudySummary]:
     return [rows[study_id] for study_id in ids if study_id in rows]
 
 
+def total(data: DataFolder, wanted: Search, page: Sequence[StudySummary]) -> int:
+    """The number of matches on all pages, given the page that `wanted` has found."""
+    if len(page) < wanted.limit and (page or not wanted.offset):
+        return wanted.offset + len(page)
+    matches = matching(wanted, Study.id).order_by(None).subquery()
+    with data.ledger.reading() as session:
+        return session.scalar(select(func.count()).select_from(matches)) or 0
+
+
 def note_shown(data: DataFolder, wanted: Search, shown: Sequence[StudySummary], actor: str) -> None:
     """Enter a search in the audit trail."""
     keys = ["text" if key == "q" else key for key in wanted.given]
@@ -107,13 +133,26 @@ def matching(wanted: Filter, *columns: InstrumentedAttribute[Any]) -> Select[Any
     if wanted.label:  # as agreement counts them
         query = query.where(~SHADOWS_REAL_STUDY)
     if wanted.q:
-        last = wanted.q + "\U0010ffff"
-        query = query.where(
-            or_(*(c.between(wanted.q, last) for c in (Study.accession, Study.patient_id)))
-        )
+        query = query.where(Study.id.in_(_found_by_text(wanted.q)))
     if wanted.date_from or wanted.date_to:
         query = query.order_by(Study.study_date.desc())
     return query.order_by(Study.id.desc())
+
+
+def _found_by_text(text: str) -> CompoundSelect[Any]:
+    last = text + "\U0010ffff"
+    starts = (column.between(text, last) for column in (Study.accession, Study.patient_id))
+    found = [select(Study.id).where(or_(*starts, Study.study_uid == text))]
+    if words := re.findall(f"[^{re.escape(_BETWEEN_NAMES)}]+", comparable_name(text))[:10]:
+        name = StudyAttributes.patient_name_upper
+        spaced: ColumnElement[str] = literal(" ") + name
+        for mark in _BETWEEN_NAMES.strip():
+            spaced = func.replace(spaced, mark, " ")
+        # The first test is quick, and spares nearly every row the second.
+        anywhere = (func.instr(name, word) > 0 for word in words)
+        at_start = (func.instr(spaced, f" {word}") > 0 for word in words)
+        found.append(select(StudyAttributes.study_id).where(*anywhere, *at_start))
+    return union_all(*found)
 
 
 def in_cohort(cohort: Cohort) -> Iterator[ColumnElement[bool]]:

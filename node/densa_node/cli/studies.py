@@ -15,7 +15,9 @@ ImageId = Annotated[int, typer.Argument(help="An image's `id`, from `densa studi
 
 @studies.command("list")
 def list_studies(
-    text: Annotated[str, typer.Argument(help="An accession number or patient ID.")] = "",
+    text: Annotated[
+        str, typer.Argument(help="Accession number, patient ID, name or study UID.")
+    ] = "",
     state: str = "",
     since: Day = "",
     until: Day = "",
@@ -50,7 +52,7 @@ def _add_bulk_command(name: str, summary: str) -> None:
     @studies.command(name, help=f"{summary} Give study IDs, or a search.")
     def run(
         study_ids: Annotated[list[int] | None, typer.Argument()] = None,
-        text: Annotated[str, typer.Option("--search", help="Accession number or patient ID.")] = "",
+        text: Annotated[str, typer.Option("--search", help="As for `studies list`.")] = "",
         state: str = "",
         since: Day = "",
         until: Day = "",

@@ -126,6 +126,10 @@ class TrainingJobs:
                 if job_id or (job.request and job.progress is not None)  # not a damaged row
             ]
 
+    def count(self) -> int:
+        with self.ledger.reading() as session:
+            return session.scalar(select(func.count(TrainingJob.id))) or 0
+
     def _comparison(self, job: TrainingJob) -> Comparison | None:
         with suppress(OSError, ValidationError):
             if job.state == JobState.DONE:

@@ -17,6 +17,7 @@ from densa_node.retraining.jobs import JobSummary
 from densa_node.retraining.models import ModelSummary
 from densa_node.storage.ledger import NotFound
 from densa_node.web import audit_api, labels_api, studies_api
+from densa_node.web.answers import TOTAL
 from densa_node.web.auth import Actor
 from densa_node.web.multipart import receive_parts
 from densa_node.web.parameters import Id
@@ -106,8 +107,9 @@ async def upload(request: Request, node: TheNode, actor: Actor) -> Upload:
 
 
 @router.get("/training-jobs")
-def list_jobs(node: TheNode) -> list[JobSummary]:
+def list_jobs(node: TheNode, response: Response) -> list[JobSummary]:
     """The latest hundred."""
+    response.headers[TOTAL] = str(node.training.count())
     return node.training.describe()
 
 

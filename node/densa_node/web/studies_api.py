@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Response
 
 from densa_node.admin import actions, bulk, detail, search
-from densa_node.web.answers import attachment, csv_download
+from densa_node.web.answers import TOTAL, attachment, csv_download
 from densa_node.web.auth import Actor
 from densa_node.web.parameters import Id, OptionalId, Wanted
 from densa_node.web.services import TheNode
@@ -14,10 +14,13 @@ router = APIRouter()
 
 
 @router.get("/studies")
-def list_studies(wanted: Wanted, node: TheNode, actor: Actor) -> list[search.StudySummary]:
+def list_studies(
+    wanted: Wanted, node: TheNode, actor: Actor, response: Response
+) -> list[search.StudySummary]:
     """Search the ledger."""
     found = search.search(node.data, wanted)
     search.note_shown(node.data, wanted, found, actor)
+    response.headers[TOTAL] = str(search.total(node.data, wanted, found))
     return found
 
 

@@ -19,13 +19,13 @@ router = APIRouter()
 
 @router.get("/")
 def studies_page(request: Request, wanted: Wanted, node: TheNode, actor: Actor) -> Response:
-    rows = search.search(node.data, wanted.model_copy(update={"limit": wanted.limit + 1}))
-    search.note_shown(node.data, wanted, rows[: wanted.limit], actor)
+    rows = search.search(node.data, wanted)
+    search.note_shown(node.data, wanted, rows, actor)
     return render(
         request,
         "studies",
-        studies=rows[: wanted.limit],
-        more=len(rows) > wanted.limit,
+        studies=rows,
+        total=search.total(node.data, wanted, rows),
         wanted=wanted,
         filters=wanted.given,
         states=State,
@@ -71,6 +71,7 @@ def retraining_page(request: Request, node: TheNode) -> Response:
         request,
         "retraining",
         jobs=node.training.describe(),
+        total=node.training.count(),
         recipes=bundled_recipes(),
         folders=node.settings.training_data,
         counts=labels.count_labels(node.data),
