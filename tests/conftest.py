@@ -18,6 +18,7 @@ from densa_node.demo.run import free_port
 from densa_worker.inference.model import Model
 from densa_worker.runtime import local_dispatcher
 from densa_worker.runtime.pool import Pool
+from support.browser import console_page
 from support.exams import TINY_BACKBONE
 from support.peers import Orthanc, Pacs, program, run
 from support.rig import Rig
@@ -102,6 +103,12 @@ def orthanc(tmp_path):
     server = Orthanc(tmp_path / "orthanc")
     with server.running():
         yield server
+
+
+@pytest.fixture
+def page():
+    with console_page() as opened:
+        yield opened
 
 
 @pytest.fixture(scope="session")
