@@ -13,7 +13,12 @@ from pydicom import dcmread
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import build_context
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
-from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
+from pynetdicom.status import (
+    STATUS_SUCCESS,
+    STATUS_WARNING,
+    STORAGE_SERVICE_CLASS_STATUS,
+    code_to_category,
+)
 
 from densa.errors import DensaError
 from densa.files import write_atomically
@@ -143,7 +148,15 @@ def _c_store(
         raise NoAnswer("no answer to C-STORE")
     is_stored = code_to_category(status) in (STATUS_SUCCESS, STATUS_WARNING)
     if not (is_stored or status == _DUPLICATE):
-        raise Rejected(f"C-STORE status 0x{status:04X}")
+        raise Rejected(f"{_store_failure(status)} (C-STORE status 0x{status:04X})")
+
+
+def _store_failure(status: int) -> str:
+    """PS3.4 B.2.3. The peer's own comment is left out, because it may name the patient."""
+    if status >> 8 == 0xA7:
+        return "it is out of resources, and its disk may be full"
+    _, meaning = STORAGE_SERVICE_CLASS_STATUS.get(status, ("", ""))
+    return f"it answered: {meaning or 'Failure'}"
 
 
 def _stow(peer: Peer, settings: Settings, content: bytes) -> None:
