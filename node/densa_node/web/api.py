@@ -3,11 +3,10 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Request, Response
-from fastapi.responses import FileResponse
+from fastapi.responses import FileResponse, JSONResponse
 from pydantic import computed_field
 from starlette.concurrency import run_in_threadpool
 
-from densa.errors import DensaError
 from densa.frozen import Frozen
 from densa.protocol.retraining import NewJobRequest
 from densa_node.admin import actions, destinations
@@ -33,9 +32,16 @@ class Message(Frozen):
     message: str
 
 
+class UploadedFile(Frozen):
+    name: str
+    study_id: int | None
+    refusal: str | None
+
+
 class Upload(Message):
     studies: list[int]
     refused: list[str]
+    files: list[UploadedFile]
 
 
 class ActiveModel(Frozen):
@@ -92,18 +98,29 @@ def end_pull(study_uid: str, node: TheNode) -> None:
     node.intake.expect_pull(study_uid, False)
 
 
-@router.post("/uploads")
-async def upload(request: Request, node: TheNode, actor: Actor) -> Upload:
+@router.post("/uploads", response_model=Upload)
+async def upload(request: Request, node: TheNode, actor: Actor) -> Upload | Response:
     """DICOM files as a multipart form, assessed at once. Their reports stay on the node."""
     transfer = node.intake.trial(uploader=actor)
     parts = await receive_parts(request, transfer)
     for study_id in transfer.studies:
         await run_in_threadpool(actions.finish_upload, node.data, study_id)
-    refused = [f"file {n}: {part.refusal}" for n, part in enumerate(parts, 1) if part.refusal]
-    if len(refused) == len(parts):
-        raise DensaError("; ".join(refused[:5]))
-    message = " ".join([f"Took {len(parts) - len(refused)} of {len(parts)} files.", *refused[:5]])
-    return Upload(studies=sorted(transfer.studies), refused=refused, message=message)
+    files = [
+        UploadedFile(
+            name=part.file_name or f"file {number}",
+            study_id=part.study_id,
+            refusal=str(part.refusal) if part.refusal else None,
+        )
+        for number, part in enumerate(parts, 1)
+    ]
+    refused = [f"{file.name}: {file.refusal}" for file in files if file.refusal]
+    message = f"Took {len(files) - len(refused)} of {len(files)} files."
+    outcome = Upload(
+        studies=sorted(transfer.studies), refused=refused, files=files, message=message
+    )
+    if len(refused) < len(files):
+        return outcome
+    return JSONResponse(outcome.model_dump() | {"detail": "; ".join(refused[:5])}, 409)
 
 
 @router.get("/training-jobs")

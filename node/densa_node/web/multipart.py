@@ -8,7 +8,7 @@ from email.message import Message
 
 from fastapi import HTTPException, Request
 from python_multipart.exceptions import MultipartParseError
-from python_multipart.multipart import MultipartParser
+from python_multipart.multipart import MultipartParser, parse_options_header
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
@@ -18,12 +18,16 @@ from densa_node.workflow.intake import IDLE_SECONDS, Transfer
 
 MAX_PARTS = 10_000
 _HAND_OVER = 2**20
+_MAX_HEADER = 1024
 _FILE_META = re.compile(rb"\x02\x00.\x00(UL|OB|UI)", re.S)
 
 
 @dataclass
 class Part:
+    file_name: str = ""
+    """As a form states it. It may name the patient, so it is only given back to the sender."""
     record: ImageRecord | None = None
+    study_id: int | None = None
     refusal: Refused | None = None
 
 
@@ -75,9 +79,16 @@ class _Reader:
         self.ended = False
         self._incoming = Incoming(transfer.data.spool)
         self._first = f"--{boundary}".encode()
+        self._header, self._file_name = b"", ""
         self._parser = MultipartParser(
             boundary,
-            {"on_part_data": self._data, "on_part_end": self._store, "on_end": self._end},
+            {
+                "on_header_value": self._header_value,
+                "on_header_end": self._header_end,
+                "on_part_data": self._data,
+                "on_part_end": self._store,
+                "on_end": self._end,
+            },
         )
 
     def feed(self, data: bytes) -> None:
@@ -89,6 +100,15 @@ class _Reader:
         self._incoming.close()
         self.transfer.end(cleanly)
 
+    def _header_value(self, data: bytes, start: int, end: int) -> None:
+        self._header = (self._header + data[start:end])[:_MAX_HEADER]
+
+    def _header_end(self) -> None:
+        kind, parameters = parse_options_header(self._header)
+        if kind == b"form-data":
+            self._file_name = parameters.get(b"filename", b"").decode(errors="replace")
+        self._header = b""
+
     def _data(self, data: bytes, start: int, end: int) -> None:
         # dicomweb-client leaves the preamble out when a data set was built in memory.
         if self._incoming.is_empty and _FILE_META.match(data, start, end):
@@ -98,7 +118,7 @@ class _Reader:
     def _store(self) -> None:
         if len(self.parts) >= MAX_PARTS:
             raise HTTPException(413, f"more than the limit of {MAX_PARTS} parts")
-        part = Part()
+        part, self._file_name = Part(self._file_name), ""
 
         def check(record: ImageRecord) -> None:
             part.record = record
@@ -106,7 +126,8 @@ class _Reader:
                 self.check(record)
 
         try:
-            self.transfer.receive(self._incoming, check)
+            is_own_report = self.transfer.receive(self._incoming, check).own
+            part.study_id = None if is_own_report else self.transfer.latest
         except Refused as refusal:
             part.refusal = refusal
         self.parts.append(part)

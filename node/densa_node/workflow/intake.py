@@ -108,7 +108,8 @@ class Transfer:
         """The user or token that sends over HTTP, for the audit trail."""
         self.studies: set[int] = set()
         self._held: set[int] = set()
-        self._latest: int | None = None
+        self.latest: int | None = None
+        """The study of the last object that was filed."""
 
     def receive(
         self, incoming: Incoming, check: Callable[[ImageRecord], None] | None = None
@@ -162,7 +163,7 @@ class Transfer:
     def _finished_study(self, session: Session, study_id: int) -> int | None:
         """The complete study that this transfer has just moved on from. Some routers keep one
         association open all day."""
-        previous, self._latest = self._latest, study_id
+        previous, self.latest = self.latest, study_id
         study = session.get(Study, previous) if previous and previous != study_id else None
         return study.id if study and is_complete(study) else None
 
