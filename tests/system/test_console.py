@@ -1,42 +1,14 @@
 """The console's main flows, in Chromium."""
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from densa.model_card import DEFAULT
 from densa_node.admin.accounts import Accounts
+from support.browser import log_in, press, refresh, says, visit
 from support.exams import DENSE, FATTY, changed, exam, image, lopsided, save
-from support.peers import Pacs, program, storescu
+from support.peers import Pacs, storescu
 from support.processes import eventually
 from support.readings import record
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture
-def page():
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program("chromium")).new_page()
-        page.on("dialog", lambda dialog: dialog.accept())
-        faults = []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on(
-            "console", lambda line: "Content Security" in line.text and faults.append(line.text)
-        )
-        yield page
-        assert not faults
-
-
-def press(page, name):
-    page.get_by_role("button", name=name).first.click()
-
-
-def visit(page, name):
-    page.get_by_role("navigation").get_by_role("link", name=name).click()
-
-
-def says(page, words):
-    expect(page.locator("body")).to_contain_text(words)
 
 
 def test_from_an_accession_number_to_the_result(page, start_node, tmp_path):
@@ -78,7 +50,7 @@ def test_from_an_accession_number_to_the_result(page, start_node, tmp_path):
     press(page, "Save")
     says(page, "Radiologist's label b (ann)")
     press(page, "Delete")
-    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page.locator("#list tbody tr")).to_have_count(1)
     page.locator("[type=file]").set_input_files(save(exam(AccessionNumber="TRIAL"), tmp_path))
     expect(page.locator("tr", has_text="TRIAL")).to_contain_text("assessed")
     visit(page, "Audit")
@@ -151,13 +123,6 @@ def test_from_a_conflict_to_the_right_patient(page, start_node, pacs, tmp_path):
     assert pacs.got() == [("A", "d"), ("A", None), *[("B", c) for c in ("d", "d", "d", None, "d")]]
 
 
-def log_in(page, node, path):
-    page.goto(node.url)
-    page.get_by_label("API token").fill(node.token)
-    press(page, "Log in")
-    page.goto(node.url + path)
-
-
 def test_the_label_form_survives_a_refresh_and_overwrites_nothing_unseen(
     page, start_node, tmp_path
 ):
@@ -170,7 +135,7 @@ def test_the_label_form_survives_a_refresh_and_overwrites_nothing_unseen(
     page.get_by_role("heading", name="Timeline").click()
     node.http("POST", "/api/studies/1/process")
     eventually(lambda: node.studies(state="assessed"))
-    page.evaluate("refresh()")
+    refresh(page)
     press(page, "Save")
     says(page, "Saved. Its label is c. Its images are kept for training.")
     choice.select_option("")

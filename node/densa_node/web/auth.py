@@ -38,6 +38,7 @@ _OPEN = (
     "/login/sso/callback",
     "/static/console.css",
     "/static/console.js",
+    "/static/refresh.js",
     "/static/icon.svg",
 )
 _TOKEN_ONLY = ("/dicom-web", "/api/work/")

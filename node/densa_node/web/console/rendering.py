@@ -41,6 +41,7 @@ _pages.filters |= {
     "moment": lambda at: f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}",
     "duration": _duration,
     "grouped": lambda count: f"{count:,}",
+    "person": lambda name: name.rstrip("^").replace("^", ", ", 1).replace("^", " "),
     "percent": lambda share: "-" if share is None else f"{share:.0%}",
     "figure": lambda value: "-" if value is None else f"{value:.2f}",
 }

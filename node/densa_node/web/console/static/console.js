@@ -1,9 +1,15 @@
-// Forms with data-api="METHOD path" call the API. Regions with data-live refresh themselves.
-"use strict";
+// Forms with data-api="METHOD path" call the API.
+import { csrfToken, leaveForLogin, refresh } from "./refresh.js";
 
-function say(text, failed) {
+const NEWS_MS = 10000;
+let fading;
+
+// `kind` is good, caution or alarm. A message that is `passing` tells of a state that may soon end.
+function say(text, kind, passing) {
   const message = document.getElementById("message");
-  Object.assign(message, { textContent: text, className: failed ? "alarm" : "good", hidden: false });
+  Object.assign(message, { textContent: text, className: kind, hidden: false });
+  clearTimeout(fading);
+  if (passing) fading = setTimeout(() => (message.hidden = true), NEWS_MS);
 }
 
 // Each runs up to the next section.key=, so spaces around "=" do no harm.
@@ -11,15 +17,35 @@ function settingsIn(text) {
   return text.trim().split(/[\s,;]+(?=\w+\.[\w-]+\s*=)/);
 }
 
-function listSkipped(rows) {
-  const section = document.getElementById("skipped");
+// Each row is a list of texts and elements.
+function fillTable(id, rows) {
+  const section = document.getElementById(id);
   const body = section.querySelector("tbody");
   body.replaceChildren();
-  for (const row of rows) {
+  for (const cells of rows) {
     const line = body.insertRow();
-    for (const key of ["row", "accession", "value", "reason"]) line.insertCell().textContent = row[key];
+    for (const cell of cells) line.insertCell().append(cell ?? "");
   }
   section.hidden = false;
+}
+
+function outcomeOf(file) {
+  if (file.refusal) return `Refused: ${file.refusal}`;
+  if (!file.study_id) return "Ignored: it is a report of Densa's own";
+  return Object.assign(document.createElement("a"), { href: `/studies/${file.study_id}`, textContent: `Study ${file.study_id}` });
+}
+
+// True if the answer has a table of details, which a reload would lose.
+function showDetails(answer) {
+  if (answer.files) {
+    fillTable("uploaded", answer.files.map((file) => [file.name, outcomeOf(file)]));
+    return true;
+  }
+  if (answer.skipped?.length && document.getElementById("skipped")) {
+    fillTable("skipped", answer.skipped.map((row) => [row.row, row.accession, row.value, row.reason]));
+    return true;
+  }
+  return false;
 }
 
 function asJson(form) {
@@ -36,51 +62,38 @@ function asJson(form) {
   return JSON.stringify(body);
 }
 
+async function show(response, form) {
+  if (response.status === 401) return leaveForLogin();
+  const answer = await response.json().catch(() => ({}));
+  const success = answer.refused?.length || answer.skipped?.length ? "caution" : "good";
+  if (showDetails(answer)) {
+    say(answer.message, response.ok ? success : "alarm");
+    return refresh();
+  }
+  const passing = "passing" in form.dataset;
+  if (!response.ok) return say(answer.detail ?? `The node answered ${response.status}.`, "alarm", passing);
+  const text = answer.message ?? response.headers.get("Densa-Message") ?? form.dataset.done;
+  if (text) sessionStorage.message = JSON.stringify([text, success, passing]);
+  if (form.dataset.then) return location.assign(form.dataset.then);
+  location.reload();
+}
+
 async function call(form) {
   if (form.inert || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
   const [method, path] = form.dataset.api.split(" ");
-  const headers = { "X-CSRF-Token": document.querySelector("meta[name=csrf-token]").content };
+  const headers = { "X-CSRF-Token": csrfToken };
   const hasFiles = form.querySelector("[type=file]");
   if (!hasFiles) headers["Content-Type"] = "application/json";
   const body = hasFiles ? new FormData(form) : asJson(form);
   form.inert = true;
   try {
-    const response = await fetch(path, { method, headers, body });
-    if (response.status === 401) return location.assign("/login");
-    const answer = await response.json().catch(() => ({}));
-    if (answer.skipped?.length && document.getElementById("skipped")) {
-      listSkipped(answer.skipped);
-      return say(answer.message, !response.ok);
-    }
-    if (!response.ok) return say(answer.detail ?? `The node answered ${response.status}.`, true);
-    sessionStorage.message = answer.message ?? response.headers.get("Densa-Message") ?? form.dataset.done ?? "";
-    if (form.dataset.then) return location.assign(form.dataset.then);
-    location.reload();
+    await show(await fetch(path, { method, headers, body }), form);
   } catch {
-    say("The node cannot be reached.", true);
+    say("The node did not answer. Check whether that was done, and try again.", "alarm", true);
   } finally {
     form.inert = false;
+    if ("auto" in form.dataset) form.reset(); // or choosing the same files would be no change
   }
-}
-
-function isInUse(region) {
-  return region.querySelector("select:focus, input:focus, form[data-edited]") || !getSelection().isCollapsed;
-}
-
-async function refresh() {
-  const region = document.querySelector("[data-live]:not([data-live=off])");
-  if (region && !document.hidden && !isInUse(region)) {
-    try {
-      const response = await fetch(location.href);
-      if (response.redirected) return location.assign("/login");
-      const page = new DOMParser().parseFromString(await response.text(), "text/html");
-      const fresh = page.getElementById(region.id);
-      if (fresh && !isInUse(region) && !fresh.isEqualNode(region)) region.replaceWith(fresh);
-    } catch {
-      say("The node cannot be reached.", true);
-    }
-  }
-  setTimeout(refresh, 3000);
 }
 
 document.addEventListener("submit", (event) => {
@@ -94,6 +107,5 @@ document.addEventListener("change", ({ target: { form } }) => {
   if ("auto" in form.dataset) call(form);
 });
 document.querySelector("[data-print]")?.addEventListener("click", () => print());
-if (sessionStorage.message) say(sessionStorage.message, false);
+if (sessionStorage.message) say(...JSON.parse(sessionStorage.message));
 sessionStorage.removeItem("message");
-setTimeout(refresh, 1000);
