@@ -6,7 +6,7 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/densa demo
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv/oidc/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/installed-dev
@@ -25,4 +25,10 @@ benchmark: .venv/installed-dev
 
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install --editable '.[dev]'
+	touch $@
+
+# The identity provider of the tests needs an older Authlib than Densa does.
+.venv/oidc/installed:
+	$(PYTHON) -m venv .venv/oidc
+	.venv/oidc/bin/pip install oidc-provider-mock==0.3.4 'authlib==1.6.*'
 	touch $@

@@ -2,24 +2,23 @@
 
 import base64
 import json
-from operator import attrgetter
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 import requests
-from authlib.oauth2 import OAuth2Request
-from oidc_provider_mock import User, run_server_in_thread
 from playwright.sync_api import expect
 
 from densa_node.admin.audit import audit_trail
 from densa_node.demo.run import free_port
 from support.browser import press, says
+from support.peers import ROOT, missing, running
 
 GROUPS = {"admins": ["pacs"], "labellers": ["radiologists"], "viewers": ["staff"]}
+PROVIDER = ROOT / ".venv/oidc/bin/oidc-provider-mock"
 PEOPLE = [
-    User(sub="s1", claims={"preferred_username": "ann", "groups": ["staff", "radiologists"]}),
-    User(sub="s2", claims={"email": "bob@example.org", "groups": "pacs"}),
-    User(sub="s3", claims={"groups": "not-pacs"}),
+    {"sub": "s1", "preferred_username": "ann", "groups": ["staff", "radiologists"]},
+    {"sub": "s2", "email": "bob@example.org", "groups": "pacs"},
+    {"sub": "s3", "groups": "not-pacs"},
 ]
 
 
@@ -28,15 +27,19 @@ def oidc(port):
     return {"issuer": issuer, "client_id": "densa", "client_secret": "hush", **GROUPS}
 
 
+@pytest.fixture(scope="module")
+def provider_port(tmp_path_factory):
+    if not PROVIDER.exists():
+        missing(f"{PROVIDER}, which `make test` installs")
+    people = [f"--user-claims={json.dumps(claims)}" for claims in PEOPLE]
+    command = PROVIDER, "--port", (port := free_port()), "--require-nonce", "true", *people
+    with running(command, tmp_path_factory.mktemp("oidc") / "log", port):
+        yield port
+
+
 @pytest.fixture
-def node(start_node, monkeypatch):
-    monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")  # for the provider, which has no TLS
-    # oidc-provider-mock 0.3.4 reads these where Authlib had them before 1.10.
-    for name in ("redirect_uri", "data"):
-        moved = property(attrgetter(f"payload.{name}"))
-        monkeypatch.setattr(OAuth2Request, name, moved, raising=False)
-    with run_server_in_thread(require_nonce=True, user_claims=PEOPLE) as provider:
-        yield start_node(oidc=oidc(provider.server_port))
+def node(start_node, provider_port):
+    return start_node(oidc=oidc(provider_port))
 
 
 def test_groups_give_roles(page, node):

@@ -47,10 +47,10 @@ def begin(settings: Settings, redirect_uri: str) -> tuple[str, Attempt]:
 
 def finish(settings: Settings, attempt: Attempt, answer: Mapping[str, str]) -> Person:
     """`answer` is the query with which the provider has sent the browser back."""
-    if not hmac.compare_digest(answer.get("state", "").encode(), attempt.state.encode()):
-        raise LoginRefused(NOT_STARTED_HERE)
     if not (code := answer.get("code")):
         raise LoginRefused("The identity provider did not let you in.")
+    if not hmac.compare_digest(answer.get("state", "").encode(), attempt.state.encode()):
+        raise LoginRefused(NOT_STARTED_HERE)
     with _provider(settings) as provider:
         assert settings.oidc
         token = provider.fetch_access_token(
