@@ -150,7 +150,7 @@ def test_a_training_worker_takes_jobs_over_http(make_rig, start_node, backbones,
         assert node.http("POST", "/api/training-jobs", json=order).status_code == 201
         eventually(lambda: node.training.describe(1)[0].state in ("done", "failed"), 300)
     job = node.http("GET", "/api/training-jobs/1").json()
-    assert (job["error"], job["worker"]) == (None, platform.node())
+    assert job["error"] is None and job["worker"].startswith(f"{platform.node()}:")
     assert job["model"] in [model["name"] for model in node.http("GET", "/api/models").json()]
     report, verdict = (
         node.http("GET", "/api/training-jobs/1/report").text,

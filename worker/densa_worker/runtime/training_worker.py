@@ -3,11 +3,16 @@
 Training is no Celery task: Redis would deliver a task of that length again and again.
 """
 
+import fcntl
 import logging
 import platform
+import secrets
 import shutil
 import signal
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from densa.errors import DensaError
@@ -20,12 +25,37 @@ log = logging.getLogger(__name__)
 
 
 def run_training_worker(settings: Settings) -> None:
-    scratch = settings.data_dir / "training-worker"
-    scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
-    node, stopping = NodeClient(settings, scratch), threading.Event()
+    stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
-    idle = Status(worker=platform.node())
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    with own_folder(settings.data_dir) as (scratch, name):
+        _serve(NodeClient(settings, scratch, name), stopping)
+
+
+@contextmanager
+def own_folder(data_dir: Path) -> Iterator[tuple[Path, str]]:
+    """A folder that no other training worker is using, and the name that goes with it.
+
+    A worker that restarts gets both back, and so its job and its checkpoints.
+    """
+    for number in count(1):
+        folder = data_dir / ("training-worker" if number == 1 else f"training-worker-{number}")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with (folder / "name").open("a+") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            if not file.tell():
+                print(secrets.token_hex(4), file=file, flush=True)
+            file.seek(0)
+            yield folder, f"{platform.node()}:{file.read().strip()}"
+            return
+
+
+def _serve(node: NodeClient, stopping: threading.Event) -> None:
+    scratch, idle = node.scratch, Status(worker=node.name)
     log.info("training worker is ready")
     while not stopping.is_set():
         try:
