@@ -15,6 +15,7 @@ from timm import create_model
 from densa.bundled import bundled_models
 from densa.grading.terms import SLOTS, Category
 from densa.model_card import PREPROCESSING_VERSION, find_model
+from densa.protocol.work import CPU_BATCH, GPU_BATCH
 from densa_node.demo.synthetic import draw_breast
 from densa_training.data.cache import cached_crops
 from densa_training.data.cases import Case
@@ -25,7 +26,6 @@ from densa_training.fit.recipe import load_recipe
 from densa_worker.imaging.breast import find_breast
 from densa_worker.imaging.subject import check_subject
 from densa_worker.inference.model import Model
-from densa_worker.runtime.pool import CPU_BATCH, GPU_BATCH
 from harness import drawn_exam, scratch, write_study
 
 

@@ -21,7 +21,7 @@ from densa_worker.inference.job import run_job
 from densa_worker.inference.model import Model
 from support.exams import encoded
 
-WORKER = Worker(protocol=2, name="test", device="cpu", slots=1, batch=4)
+WORKER = Worker(name="test", device="cpu", slots=1, batch=4)
 QUIET, DAY = 31, 86_400
 _models = {}
 

@@ -19,6 +19,9 @@ from densa.grading.assessment import Assessment, Prior
 from densa.grading.failure import Failure
 from densa.grading.terms import ReportFormat, Slot
 
+CPU_BATCH, GPU_BATCH = 4, 64
+"""The most images in one lease."""
+
 
 class ImageJob(Frozen):
     path: Path
@@ -95,9 +98,14 @@ class Lease(Frozen):
     job: ExamineJob | StudyJob
 
 
+class WorkerProblem(Frozen):
+    """Why a worker had to hand its last lease back."""
+
+    model_digest: str
+    cause: str
+
+
 class Worker(Frozen):
-    protocol: Literal[2]
-    """It has no default, so that a worker of an earlier release gets no work."""
     name: str
     device: str
     slots: int
@@ -105,6 +113,7 @@ class Worker(Frozen):
     batch: int
     """The most images that it takes in one lease."""
     leases: tuple[str, ...] = ()
+    problem: WorkerProblem | None = None
 
 
 class WorkSource(Protocol):
@@ -116,6 +125,16 @@ class WorkSource(Protocol):
 
     def heartbeat(self, worker: Worker) -> float:
         """Renew the worker's leases; returns how many seconds they now last."""
+
+
+class Backlog(WorkSource, Protocol):
+    """The source as a dispatcher in the node's process sees it."""
+
+    def leases_waiting(self) -> int:
+        """How many leases it would take to hand out the work that is ready."""
+
+    def workers(self) -> list[Worker]:
+        """Those that are alive."""
 
 
 class Dispatcher(Protocol):
@@ -133,5 +152,5 @@ class Dispatcher(Protocol):
 
 
 def load_dispatcher(name: str) -> Any:
-    """A callable from settings, source and model to a `Dispatcher`."""
+    """A callable from settings, backlog and model to a `Dispatcher`."""
     return entry_points(group="densa.dispatchers")[name].load()

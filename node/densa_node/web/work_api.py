@@ -1,21 +1,41 @@
 """The routes by which workers take leases, fetch their inputs, and hand in results."""
 
 from pathlib import Path
+from typing import Annotated
+from urllib.parse import unquote
 
-from fastapi import APIRouter, HTTPException, Request, Response
+from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import FileResponse
 from pydantic import ValidationError
 from starlette.concurrency import run_in_threadpool
 
+from densa.errors import DensaError
 from densa.frozen import Frozen
 from densa.model_card import CARD_FILE, WEIGHTS_FILE
+from densa.protocol.release import NAME_HEADER, RELEASE, RELEASE_HEADER
 from densa.protocol.retraining import RESULT_FILES, Status
 from densa.protocol.work import Outcome, Worker
 from densa_node.storage.ledger import NotFound
 from densa_node.storage.rows import JobState
+from densa_node.web.auth import address_of
 from densa_node.web.services import TheNode
 
-router = APIRouter()
+
+async def _worker_name(request: Request) -> str:
+    return unquote(request.headers.get(NAME_HEADER, ""))[:128] or f"at {address_of(request)}"
+
+
+WorkerName = Annotated[str, Depends(_worker_name)]
+
+
+async def _check_release(request: Request, name: WorkerName, node: TheNode) -> None:
+    if (release := request.headers.get(RELEASE_HEADER, "Densa 0.1.0")[:128]) != RELEASE:
+        cause = f"it runs {release}, and the node {RELEASE}"
+        node.queue.note_refused(name, cause)
+        raise DensaError(f"worker {name} is refused: {cause}")
+
+
+router = APIRouter(dependencies=[Depends(_check_release)])
 
 
 def _json(value: Frozen | None) -> Response:
@@ -85,10 +105,12 @@ def training_input(job_id: int, name: str, node: TheNode) -> Response:
 
 
 @router.put("/training/{job_id}/results/{name:path}")
-async def training_result(job_id: int, name: str, request: Request, node: TheNode) -> None:
+async def training_result(
+    job_id: int, name: str, request: Request, node: TheNode, worker: WorkerName
+) -> None:
     folder = node.training.folder(job_id)
     (job,) = await run_in_threadpool(node.training.describe, job_id)
-    if name not in RESULT_FILES or job.state is not JobState.RUNNING:
+    if name not in RESULT_FILES or (job.state, job.worker) != (JobState.RUNNING, worker):
         raise NotFound("there is no such result")
     target = folder / "out" / name
     target.parent.mkdir(parents=True, exist_ok=True)

@@ -1,14 +1,17 @@
 """The ledger as a source of work: it leases the most urgent, and records what comes back."""
 
 import logging
+import math
 import secrets
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from sqlalchemy import ColumnElement, exists, select, text, update
+from sqlalchemy import ColumnElement, exists, func, select, text, update
 from sqlalchemy.orm import Session
 
 from densa.grading.failure import Cause, Failure
 from densa.protocol.work import (
+    CPU_BATCH,
     ExamineJob,
     ImageFeatures,
     ImageJob,
@@ -20,6 +23,7 @@ from densa.protocol.work import (
     Worker,
 )
 from densa_node.storage.data_folder import DataFolder
+from densa_node.storage.ledger import afterwards
 from densa_node.storage.rows import Image, LeaseRow, Study
 from densa_node.workflow.exams import StudyExam, exam_of
 from densa_node.workflow.lifecycle import MAX_ATTEMPTS, RETRY_SECONDS, Lifecycle
@@ -32,6 +36,8 @@ log = logging.getLogger(__name__)
 # Spelt as the partial index is; SQLite does not match one against a bound parameter.
 PENDING = text("images.pending = 1")
 _REVIEWS_AT_ONCE = 50
+
+T = TypeVar("T")
 
 
 def _is_unclaimed(now: float) -> ColumnElement[bool]:
@@ -48,16 +54,36 @@ class WorkQueue:
         self.data, self.ledger, self.settings = data, data.ledger, data.settings
         self._active_model, self._life = active_model, Lifecycle(data)
         self._workers: dict[str, tuple[Worker, float]] = {}
+        self._refused: dict[str, tuple[str, float]] = {}
 
     def workers(self) -> list[Worker]:
         """Those heard from within a lease's time."""
-        now, seconds = self.ledger.now(), self.settings.lease_seconds
-        self._workers = {
-            name: seen
-            for name, seen in self._workers.copy().items()
-            if abs(now - seen[1]) <= seconds
-        }
-        return [worker for worker, _ in self._workers.copy().values()]
+        return list(self._recent(self._workers).values())
+
+    def note_refused(self, name: str, cause: str) -> None:
+        if name not in self.refused_workers():
+            log.warning("worker %s is refused: %s", name, cause)
+        self._refused[name] = cause, self.ledger.now()
+
+    def refused_workers(self) -> dict[str, str]:
+        """Why each of those that have asked within a lease's time gets no work."""
+        return self._recent(self._refused)
+
+    def _recent(self, heard: dict[str, tuple[T, float]]) -> dict[str, T]:
+        for name, (_, heard_at) in heard.copy().items():
+            if abs(self.ledger.now() - heard_at) > self.settings.lease_seconds:
+                heard.pop(name, None)
+        return {name: what for name, (what, _) in heard.copy().items()}
+
+    def leases_waiting(self) -> int:
+        """A lease is a study to conclude, or a batch of images."""
+        now, workers = self.ledger.now(), self.workers()
+        with self.ledger.reading() as session:
+            images = session.scalar(select(func.count(Image.id)).where(_is_unclaimed(now))) or 0
+            studies = session.scalar(select(func.count(Study.id)).where(_is_ready(now))) or 0
+        batch = max((worker.batch for worker in workers), default=CPU_BATCH)
+        slots = sum(worker.slots for worker in workers)
+        return studies + max(math.ceil(images / batch), min(images, slots))
 
     def waiting(self, most: int) -> int:
         """How many pieces of work could be claimed now, up to `most`."""
@@ -103,6 +129,8 @@ class WorkQueue:
                     self._record_conclusion(study, outcome)
             session.flush()
             session.delete(lease)
+            if outcome and lease.image_ids:  # their study may be ready now
+                afterwards(session, self.data.on_work)
 
     def expire(self) -> None:
         """Requeue the work of workers that have gone silent."""

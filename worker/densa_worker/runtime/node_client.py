@@ -8,32 +8,46 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import quote
 
 import requests
 
-from densa.contact import find_node
+from densa.contact import URL_FILE, find_node
 from densa.errors import DensaError
 from densa.frozen import Frozen
 from densa.model_card import CARD_FILE, WEIGHTS_FILE
+from densa.protocol.release import NAME_HEADER, RELEASE, RELEASE_HEADER
 from densa.protocol.work import ExamineJob, ImageJob, Lease, ModelRef, Outcome, Worker
 from densa.settings import Settings
 
 _SECONDS = 60
-_HINTS = {401: "; check DENSA_API_TOKEN", 422: "; node and worker must be of the same release"}
+_HINTS = {401: "; check DENSA_API_TOKEN", 403: "; its token needs the role worker"}
 
 
 class _Gone(DensaError):
     pass
 
 
+def _cause(response: requests.Response) -> str:
+    try:
+        return f": {response.json()['detail']}"
+    except (ValueError, LookupError, TypeError):
+        return ""
+
+
 class NodeClient:
-    def __init__(self, settings: Settings, scratch: Path) -> None:
-        self.settings, self.scratch = settings, scratch
+    def __init__(self, settings: Settings, scratch: Path, name: str) -> None:
+        self.settings, self.scratch, self.name = settings, scratch, name
         self.data_dir = settings.data_dir
         """Where to look for the node's address and token when the settings lack them."""
         self._session = requests.Session()
         self._session.trust_env = False
+        self._session.headers.update({NAME_HEADER: quote(name), RELEASE_HEADER: RELEASE})
         self._models = threading.Lock()
+
+    def is_known(self) -> bool:
+        """Whether the settings, or a task, have said where the node is."""
+        return bool(self.settings.node) or (self.data_dir / URL_FILE).exists()
 
     def request(
         self, method: str, path: str, body: Frozen | None = None, **options: Any
@@ -55,7 +69,7 @@ class NodeClient:
                 f"the node at {url} cannot be reached ({type(error).__name__})"
             ) from None
         if not response.ok:
-            hint = _HINTS.get(response.status_code, "")
+            hint = _HINTS.get(response.status_code) or _cause(response)
             fault = _Gone if response.status_code == 404 else DensaError
             raise fault(f"the node at {url} answered {response.status_code}{hint}")
         return response

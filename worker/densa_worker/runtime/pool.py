@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from densa.errors import DensaError
-from densa.protocol.work import ExamineJob, ModelRef, Outcome, StudyJob
+from densa.protocol.work import CPU_BATCH, GPU_BATCH, ExamineJob, ModelRef, Outcome, StudyJob
 
-CPU_BATCH, GPU_BATCH = 4, 64
 MAX_DEFAULT_PROCESSES = 4
 _LOAD_SECONDS = 300
 _CHILD_ENVIRONMENT = {
