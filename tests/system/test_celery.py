@@ -4,14 +4,17 @@ import base64
 import json
 import os
 import signal
+import sys
 from contextlib import closing, contextmanager
 
 import redis
+import requests
 
 from densa.settings import Settings
 from densa_node.demo.run import free_port
-from densa_worker.runtime.celery_dispatcher import CeleryDispatcher
-from support.exams import exam, save
+from densa_worker.runtime.celery_dispatcher import CeleryDispatcher, celery_app
+from support.exams import exam, image, save
+from support.network import Cable
 from support.peers import missing, program, run, running, storescu
 from support.processes import DENSA, eventually, kill
 
@@ -94,16 +97,75 @@ def test_a_worker_with_its_own_network_and_no_shared_disk(start_node, pacs, tmp_
             assert pacs.wait()[0].Modality == "SR"
 
 
-def test_rediss_checks_the_servers_certificate(tmp_path, certificates):
+def test_rediss_checks_the_servers_certificate(rig, tmp_path, certificates):
     port, ours = free_port(), certificates["ours"]
     files = "--tls-cert-file", ours["certificate"], "--tls-key-file", ours["key"]
     flags = "--port", 0, "--tls-port", port, *files, "--tls-ca-cert-file", ours["authority"]
     with redis_server(tmp_path, port, *flags):
         for name, fault in (("ours", None), ("theirs", "certificate verify failed")):
             settings = Settings(broker=f"rediss://127.0.0.1:{port}", tls=certificates[name])
-            with closing(CeleryDispatcher(settings, None, None)) as dispatcher:
+            with closing(CeleryDispatcher(settings, rig.queue, None)) as dispatcher:
                 dispatcher.ready.result()
                 assert fault in dispatcher.problem() if fault else dispatcher.problem() is None
+
+
+def test_the_queue_in_redis_is_as_long_as_the_work(start_node, tmp_path, monkeypatch):
+    port = free_port()
+    monkeypatch.setenv("CELERY_BROKER_URL", f"redis://127.0.0.1:{free_port()}")
+    with redis_server(tmp_path, port):
+        node = start_node(broker=f"redis://127.0.0.1:{port}", quiet_seconds=300)
+        storescu(node.port, save([image(shape=(64, 48)) for _ in range(160)], tmp_path / "in"))
+        eventually(lambda: redis.Redis(port=port).llen("densa") == 40)
+        assert "densa_waiting_tasks 40.0" in node.http("GET", "/metrics").text
+
+
+def test_celerys_tools_see_each_lease_and_each_failure(start_node, pacs, tmp_path):
+    port, flower_port = free_port(), free_port()
+    broker, celery = f"redis://127.0.0.1:{port}", (sys.executable, "-m", "celery")
+    app, elsewhere = (*celery, "-A", "densa_worker"), f"redis://127.0.0.1:{free_port()}"
+    flower = *app, "flower", "--address=127.0.0.1", f"--port={flower_port}"
+    env = {"DENSA_BROKER": broker, "FLOWER_UNAUTHENTICATED_API": "true"}
+
+    def shown(path):
+        return requests.get(f"http://127.0.0.1:{flower_port}/{path}")
+
+    def tasks(state):
+        return [task for task in shown("api/tasks").json().values() if task["state"] == state]
+
+    with (
+        redis_server(tmp_path, port),
+        running(flower, tmp_path / "flower.log", flower_port, env=env),
+    ):
+        node = start_node(broker=broker, send_to=[pacs.address])
+        who = {"PatientID": "SECRET", "PatientName": "HIDDEN", "AccessionNumber": "ACC7"}
+        storescu(node.port, save([image(**who)], tmp_path / "lost"))
+        node.files()[0].unlink()
+        with worker(tmp_path, broker, CELERY_BROKER_URL=elsewhere) as process:
+            assert "No such file" in eventually(lambda: tasks("FAILURE"))[0]["exception"]
+            process.send_signal(signal.SIGHUP)
+            storescu(node.port, save(exam(**who), tmp_path / "exam"))
+            pacs.wait()
+            eventually(lambda: "concluded a study" in str(tasks("SUCCESS")))
+            assert "examined images" in str(tasks("SUCCESS"))
+            assert list(shown("api/workers?status=1").json().values()) == [True]
+            assert not any(word in shown("api/tasks").text for word in who.values())
+            ping = run(*app, "-b", broker, "inspect", "ping", "--timeout=3").stdout
+            assert f"densa-{process.pid}@" in ping and "pong" in ping
+
+
+def test_work_goes_on_through_a_silent_loss_of_redis(start_node, pacs, tmp_path):
+    port = free_port()
+    with redis_server(tmp_path, port), Cable(port) as cable:
+        node = start_node(broker=f"redis://127.0.0.1:{port}", send_to=[pacs.address])
+        with worker(tmp_path, f"redis://127.0.0.1:{cable.port}"):
+            eventually(node.queue.workers)
+            cable.cut()
+            storescu(node.port, save(exam(), tmp_path / "exam"))
+            pacs.wait()
+            client = redis.Redis(port=port)
+            celery_app(node.settings).send_task("densa.work", [str(node.settings.data_dir)])
+            cable.mend()  # for new connections; the old ones stay silent
+            eventually(lambda: not client.llen("densa"), 90)
 
 
 def test_a_worker_does_not_start_on_a_gpu_that_is_not_there():

@@ -33,6 +33,12 @@ class _NoWork:
     def heartbeat(self, worker: Worker) -> float:
         return 60
 
+    def leases_waiting(self) -> int:
+        return 0
+
+    def workers(self) -> list[Worker]:
+        return []
+
 
 def run_checks(settings: Settings) -> Iterator[tuple[str, str | None]]:
     """Each thing tried, and what is wrong with it."""

@@ -33,8 +33,8 @@ def _warm_model(wanted: ModelRef, device: str) -> Model:
 def serve(pipe: Connection, device: str, threads: int) -> None:
     """A message is a model, answered with the device in use or an error; or a job."""
     # The parent decides when to stop, so that work in hand is finished first.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
     quieten_pydicom()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)

@@ -29,7 +29,7 @@ class LocalDispatcher:
             self._wake_ups.release()
 
     def problem(self) -> str | None:
-        return self._runner.problem
+        return self._runner.source_problem
 
     def close(self) -> None:
         self._runner.stopping.set()
