@@ -15,9 +15,8 @@ from densa.errors import DensaError
 from densa.protocol.work import Dispatcher, load_dispatcher
 from densa.settings import Settings
 from densa_node.admin.accounts import Accounts
-from densa_node.admin.drift import DriftWatch
 from densa_node.admin.label_folder import import_new_exports
-from densa_node.admin.overview import Monitor
+from densa_node.admin.monitor import Monitor
 from densa_node.dimse.listener import DimseServer
 from densa_node.retraining.jobs import TrainingJobs
 from densa_node.retraining.models import Models
@@ -75,6 +74,7 @@ class Node:
         dispatcher = load_dispatcher("celery" if settings.broker else "local")
         self.dispatcher: Dispatcher = dispatcher(settings, self.queue, self.first_model)
         stack.callback(self.dispatcher.close)
+        self.monitor = Monitor(data, self.queue, self.dispatcher, self.models)
         data.on_work, data.on_delivery = self.dispatcher.notify, wake_senders
         data.on_resend = end_pauses
         stack.callback(DimseServer(self.intake).close, DRAIN_SECONDS)
@@ -128,14 +128,7 @@ class Node:
             delivery_workers=self.delivery_workers,
             models=self.models,
             training=self.training,
-            monitor=Monitor(
-                self.data,
-                self.queue,
-                self.dispatcher,
-                self.models,
-                self.intake.refusals,
-                DriftWatch(self.data),
-            ),
+            monitor=self.monitor,
         )
         stack.callback(WebServer(services, DRAIN_SECONDS).close)
 

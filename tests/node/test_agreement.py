@@ -12,7 +12,7 @@ from densa.grading.agreement import measure_agreement
 from densa.model_card import DEFAULT
 from densa_node.admin import labels
 from densa_node.admin.agreement import site_agreement
-from densa_node.admin.drift import DriftWatch
+from densa_node.admin.drift import find_drift
 from densa_node.admin.search import Cohort, Search, search
 from densa_node.cli import admin
 from support.exams import exam, lopsided
@@ -110,7 +110,7 @@ def test_drift_is_named_by_scanner(rig):
     record(rig.data, {"ba": 8, "ab": 24, "bc": 24, "dd": 8}, scanner="READING")
     record(rig.data, {"ad": 20}, scanner="FEW")
     record(rig.data, {"cd": 60}, scanner="PROMOTED", model="new")
-    mix, reading = DriftWatch(rig.data).problems()
+    mix, reading = (problem.text for problem in find_drift(rig.data))
     assert "scanner MIX" in mix and "0/15/38/46%, after 12/38/38/12%" in mix
     assert "scanner READING" in reading and "12% of its studies" in reading
 

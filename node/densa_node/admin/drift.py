@@ -1,7 +1,6 @@
 """Notice a scanner whose mix of categories, or whose agreement with the labels, has changed."""
 
 import math
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date, timedelta
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from sqlalchemy import func, select
 
 from densa.grading.terms import CATEGORIES, Category
+from densa_node.admin.problems import Kind, Problem
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Study
 
@@ -26,22 +26,7 @@ Counts = NDArray[np.int64]
 """Earlier and recent, by label or `_UNLABELLED`, by category."""
 
 
-class DriftWatch:
-    def __init__(self, data: DataFolder) -> None:
-        self.data = data
-        self._found: list[str] = []
-        self._fresh_until = 0.0
-
-    def problems(self) -> list[str]:
-        """Pages and metrics ask every few seconds, so a slow answer is kept for a while."""
-        if (start := time.monotonic()) >= self._fresh_until:
-            self._found = list(_find_drift(self.data))
-            took = time.monotonic() - start
-            self._fresh_until = start + (100 * took if took > 0.02 else 0)
-        return self._found
-
-
-def _find_drift(data: DataFolder) -> Iterator[str]:
+def find_drift(data: DataFolder) -> Iterator[Problem]:
     """Each model is compared with itself, so that a promotion is no drift."""
     recent = date.fromtimestamp(data.ledger.now()) - timedelta(days=RECENT_DAYS)
     keys = Study.scanner, Study.model, Study.study_date > recent, Study.label, Study.category
@@ -60,7 +45,8 @@ def _find_drift(data: DataFolder) -> Iterator[str]:
             ] += n
     for (scanner, _), counts in sorted(tables.items()):
         for change in filter(None, (_mix_change(counts), _agreement_change(counts))):
-            yield f"scanner {scanner} has drifted in the last {RECENT_DAYS} days: {change}"
+            text = f"scanner {scanner} has drifted in the last {RECENT_DAYS} days: {change}"
+            yield Problem(Kind.DRIFT, text, scanner)
 
 
 def _mix_change(counts: Counts) -> str | None:
@@ -82,8 +68,14 @@ def _agreement_change(counts: Counts) -> str | None:
     totals, same = labelled.sum((1, 2)), labelled.trace(axis1=1, axis2=2)
     if totals.min() < MIN_STUDIES:
         return None
-    (before, now), pooled = same / totals, same.sum() / totals.sum()
-    error = math.sqrt(pooled * (1 - pooled) * (1 / totals).sum())
-    if before - now < max(MIN_CHANGE, _Z * error):
+    if not has_risen(totals - same, totals):
         return None
+    before, now = same / totals
     return f"{now:.0%} of its studies get the radiologist's category, after {before:.0%}"
+
+
+def has_risen(counts: Counts, totals: Counts) -> bool:
+    """Whether the second share is above the first by `MIN_CHANGE`, and by more than chance."""
+    (before, now), pooled = counts / totals, counts.sum() / totals.sum()
+    error = math.sqrt(pooled * (1 - pooled) * (1 / totals).sum())
+    return bool(now - before >= max(MIN_CHANGE, _Z * error))

@@ -1,26 +1,18 @@
-"""How the node is doing: for the console, the API, `/healthz` and `/metrics`."""
+"""How the node is doing: for the console, the API and `/metrics`."""
 
 import shutil
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import date, timedelta
 
 from sqlalchemy import func, select, text
-from sqlalchemy.orm import Session
 
 from densa.frozen import Frozen
 from densa.grading.terms import CATEGORIES, Category
-from densa.protocol.work import Dispatcher
-from densa.settings import Settings
-from densa_node.admin.drift import DriftWatch
-from densa_node.admin.label_folder import folder_problems
-from densa_node.retraining.models import Models
+from densa_node.admin.monitor import Monitor
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.rows import Image, State, Study
 from densa_node.workflow.destinations import undelivered
-from densa_node.workflow.queue import WorkQueue
 from densa_node.workflow.refusals import Refusal, Refusals
 
 _RECENT = 200
@@ -70,101 +62,48 @@ class Overview(NodeStatus):
     mix: dict[str, dict[str, list[int]]]
 
 
-@dataclass(frozen=True)
-class Monitor:
-    data: DataFolder
-    queue: WorkQueue
-    dispatcher: Dispatcher
-    models: Models
-    refusals: Refusals
-    drift: DriftWatch
-
-    def health(self) -> str:
-        if self._faults():
-            return "degraded"
-        return "ok" if self.dispatcher.ready.done() else "starting"
-
-    def problems(self) -> list[str]:
-        """Everything that needs an admin."""
-        if self.data.ledger.damage:
-            return self._faults()
-        with self.data.ledger.reading() as session:
-            found = [*_study_problems(session), *_destination_problems(session, self.data.settings)]
-        if orphans := sum(path.exists() for path in self.data.orphans):
-            found.append(
-                f"spool/ holds {orphans} images that the ledger does not know, as after restoring "
-                "an older ledger; their names are in the log of the last start"
-            )
-        found += [*self.drift.problems(), *folder_problems(self.data)]
-        return [*self._faults(), *found, *self.models.broken()]
-
-    def _faults(self) -> list[str]:
-        """What keeps studies from being assessed. A PACS that is down does not."""
-        found = [self.data.ledger.damage, self.dispatcher.problem(), self.models.problem()]
-        if not self.data.spool.has_room():
-            found.append("the disk is below its reserve, so images are refused")
-        if not self.queue.workers() and self.dispatcher.ready.done():
-            found.append("no worker is running")
-        return list(dict.fromkeys(filter(None, found)))
-
-    def status(self) -> NodeStatus:
-        data, now = self.data, self.data.ledger.now()
-        with data.ledger.reading() as session:
-            states = dict(
-                session.execute(select(Study.state, func.count()).group_by(Study.state)).all()
-            )
-            waiting = select(Study.id, Study.received_at).filter_by(state=State.WAITING)
-            oldest = session.execute(waiting.order_by(Study.id).limit(1)).first()
-            pending = session.scalar(select(func.count(Image.id)).where(text("pending = 1")))
-            recent = select(Study.seconds_to_result).order_by(Study.id.desc()).limit(_RECENT)
-            seconds = [value for value in session.scalars(recent) if value is not None]
-            owed = undelivered(session)
-            model = self.models.active_name(session)
-        disk = shutil.disk_usage(data.spool.folder)
-        places = {place.name: place for place in data.settings.all_destinations}
-        return NodeStatus(
-            problems=self.problems(),
-            model=model,
-            states={state: states.get(state, 0) for state in State},
-            queued_images=pending,
-            oldest_waiting=oldest and OldestWaiting(id=oldest.id, seconds=now - oldest.received_at),
-            workers=[
-                WorkerStatus(name=w.name, device=w.device, slots=w.slots, busy=len(w.leases))
-                for w in self.queue.workers()
-            ],
-            destinations=[
-                DestinationStatus(
-                    name=name,
-                    address=places[name].address if name in places else None,
-                    undelivered=owed.get(name, (0, None))[0],
-                    last_error=owed.get(name, (0, None))[1],
-                )
-                for name in {**places, **owed}
-            ],
-            disk=Disk(free=disk.free, total=disk.total, reserve=data.spool.reserve),
-            median_seconds_to_result=statistics.median(seconds) if seconds else None,
-            refusals=self.refusals.recent(),
+def node_status(monitor: Monitor, refusals: Refusals) -> NodeStatus:
+    data, now = monitor.data, monitor.data.ledger.now()
+    with data.ledger.reading() as session:
+        states = dict(
+            session.execute(select(Study.state, func.count()).group_by(Study.state)).all()
         )
+        waiting = select(Study.id, Study.received_at).filter_by(state=State.WAITING)
+        oldest = session.execute(waiting.order_by(Study.id).limit(1)).first()
+        pending = session.scalar(select(func.count(Image.id)).where(text("pending = 1")))
+        recent = select(Study.seconds_to_result).order_by(Study.id.desc()).limit(_RECENT)
+        seconds = [value for value in session.scalars(recent) if value is not None]
+        owed = undelivered(session)
+        model = monitor.models.active_name(session)
+    disk = shutil.disk_usage(data.spool.folder)
+    places = {place.name: place for place in data.settings.all_destinations}
+    return NodeStatus(
+        problems=[problem.text for problem in monitor.problems()],
+        model=model,
+        states={state: states.get(state, 0) for state in State},
+        queued_images=pending,
+        oldest_waiting=oldest and OldestWaiting(id=oldest.id, seconds=now - oldest.received_at),
+        workers=[
+            WorkerStatus(name=w.name, device=w.device, slots=w.slots, busy=len(w.leases))
+            for w in monitor.queue.workers()
+        ],
+        destinations=[
+            DestinationStatus(
+                name=name,
+                address=places[name].address if name in places else None,
+                undelivered=owed.get(name, (0, None))[0],
+                last_error=owed.get(name, (0, None))[1],
+            )
+            for name in {**places, **owed}
+        ],
+        disk=Disk(free=disk.free, total=disk.total, reserve=data.spool.reserve),
+        median_seconds_to_result=statistics.median(seconds) if seconds else None,
+        refusals=refusals.recent(),
+    )
 
-    def overview(self) -> Overview:
-        return Overview(**dict(self.status()), mix=category_mix(self.data))
 
-
-def _study_problems(session: Session) -> Iterator[str]:
-    for state, words in ((State.CONFLICT, "in conflict"), (State.FAILED, "failed")):
-        if count := session.scalar(
-            select(func.count(Study.id)).filter_by(state=state, trial=False)
-        ):
-            yield f"studies {words}: {count}"
-
-
-def _destination_problems(session: Session, settings: Settings) -> Iterator[str]:
-    names = {place.name for place in settings.all_destinations}
-    for name, (count, error) in undelivered(session).items():
-        if name not in names:
-            yield f"reports waiting for {name}, which is no longer in the settings: {count}"
-        elif error:
-            yield f"reports waiting for {name}: {count} ({error})"
+def node_overview(monitor: Monitor, refusals: Refusals) -> Overview:
+    return Overview(**dict(node_status(monitor, refusals)), mix=category_mix(monitor.data))
 
 
 def category_mix(data: DataFolder) -> dict[str, dict[str, list[int]]]:

@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from densa.frozen import Frozen
 from densa.protocol.retraining import NewJobRequest
 from densa_node.admin import actions, destinations
-from densa_node.admin.overview import Overview
+from densa_node.admin.overview import Overview, node_overview
 from densa_node.remote.sending import echo
 from densa_node.retraining.jobs import JobSummary
 from densa_node.retraining.models import ModelSummary
@@ -56,7 +56,7 @@ class ActiveModel(Frozen):
 @router.get("/overview")
 def get_overview(node: TheNode) -> Overview:
     """Queue, workers, destinations, disk, latency, and the a-d mix per scanner and month."""
-    return node.monitor.overview()
+    return node_overview(node.monitor, node.intake.refusals)
 
 
 @router.post("/echo")

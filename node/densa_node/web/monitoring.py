@@ -1,5 +1,6 @@
 """`/healthz` and `/metrics`. They need no token, and say nothing about any patient."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from fastapi import APIRouter, Response
@@ -8,6 +9,8 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from densa_node.admin.overview import node_status
+from densa_node.admin.problems import Kind
 from densa_node.web.services import Services, TheNode
 
 router = APIRouter()
@@ -31,11 +34,12 @@ class _Figures(Collector):
         self.node = node
 
     def collect(self) -> Iterator[Metric]:
-        now = self.node.monitor.status()
+        now = node_status(self.node.monitor, self.node.intake.refusals)
         oldest = now.oldest_waiting.seconds if now.oldest_waiting else 0
         for name, meaning, value in (
             ("problems", "Faults that need an admin.", len(now.problems)),
             ("queued_images", "Images that are yet to be examined.", now.queued_images),
+            ("waiting_tasks", "Work that no worker has taken.", self.node.queue.leases_waiting()),
             ("oldest_waiting_seconds", "Since the oldest waiting study arrived.", oldest),
             ("workers", "Workers that are alive.", len(now.workers)),
             ("disk_free_bytes", "Free space for the data folder.", now.disk.free),
@@ -46,6 +50,8 @@ class _Figures(Collector):
             ),
         ):
             yield GaugeMetricFamily(f"densa_{name}", meaning, value)
+        problems = Counter(problem.kind for problem in self.node.monitor.problems())
+        by_kind = {kind.value: problems[kind] for kind in Kind}
         undelivered = {place.name: place.undelivered for place in now.destinations}
         received = dict(self.node.intake.counts)
         refused = self.node.intake.refusals.counts()
@@ -58,6 +64,7 @@ class _Figures(Collector):
                 "destination",
                 undelivered,
             ),
+            (GaugeMetricFamily, "problem", "Faults of each kind.", "kind", by_kind),
             (GaugeMetricFamily, "model", "The active model.", "name", {now.model: 1}),
             (CounterMetricFamily, "objects", "Objects received.", "outcome", received),
             (CounterMetricFamily, "refusals", "Objects and senders turned away.", "kind", refused),

@@ -8,7 +8,7 @@ from fastapi import Depends, Request
 
 from densa.settings import Settings
 from densa_node.admin.accounts import Accounts
-from densa_node.admin.overview import Monitor
+from densa_node.admin.monitor import Monitor
 from densa_node.retraining.jobs import TrainingJobs
 from densa_node.retraining.models import Models
 from densa_node.storage.data_folder import DataFolder

@@ -7,6 +7,7 @@ from densa.bundled import bundled_recipes
 from densa_node.admin import audit, detail, labels, search
 from densa_node.admin.agreement import site_agreement
 from densa_node.admin.label_folder import latest_exports
+from densa_node.admin.overview import node_overview
 from densa_node.storage.rows import State
 from densa_node.web.audit_api import WantedEntries
 from densa_node.web.auth import Actor
@@ -29,7 +30,7 @@ def studies_page(request: Request, wanted: Wanted, node: TheNode, actor: Actor) 
         wanted=wanted,
         filters=wanted.given,
         states=State,
-        problems=node.monitor.problems(),
+        problems=[problem.text for problem in node.monitor.problems()],
         settings=node.settings,
     )
 
@@ -46,7 +47,7 @@ def study_page(request: Request, study_id: Id, node: TheNode, actor: Actor) -> R
 
 @router.get("/overview")
 def overview_page(request: Request, node: TheNode) -> Response:
-    return render(request, "overview", now=node.monitor.overview())
+    return render(request, "overview", now=node_overview(node.monitor, node.intake.refusals))
 
 
 @router.get("/labels")
