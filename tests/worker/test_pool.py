@@ -20,6 +20,7 @@ from densa.protocol.work import ExamineJob, ImageJob
 from densa_worker.inference.devices import find_device
 from densa_worker.inference.examine import examine
 from densa_worker.inference.model import Model
+from densa_worker.runtime import pool as pool_module
 from densa_worker.runtime.pool import Pool
 from support.exams import encoded, exam, image, save
 from support.peers import real_data, run
@@ -45,6 +46,40 @@ def test_a_hang_or_a_crash_costs_one_job(tmp_path):
     assert pool.run(model, job(*save([image()], tmp_path))).features[0].vector
     pool.close()
     eventually(lambda: set(psutil.Process().children()) <= known)
+
+
+def test_a_process_is_replaced_after_an_error_that_nobody_foresaw(tmp_path):
+    known, pool, model = (
+        set(psutil.Process().children()),
+        Pool("cpu", 1, 60),
+        model_ref(find_model(None)),
+    )
+    pool.warm(model)
+    (child,) = set(psutil.Process().children()) - known
+    assert "internal error" in pool.run(model, ExamineJob.model_construct(images=None)).failure
+    assert not child.is_running()
+    assert pool.run(model, job(*save([image()], tmp_path))).features[0].vector
+    pool.close()
+
+
+def test_auto_passes_over_a_card_that_pytorch_lists_and_cannot_use(monkeypatch):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available\nmore")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    assert find_device("auto").type == "cpu"
+    with pytest.raises(DensaError, match=r"on device cuda:0 \(CUDA error: no kernel.*available\)"):
+        find_device("cuda:0")
+
+
+def test_a_driver_without_a_usable_gpu_leaves_a_process_for_each_core(tmp_path, monkeypatch):
+    monkeypatch.setattr(pool_module, "DRIVER_FILES", [tmp_path])
+    monkeypatch.setattr(pool_module, "usable_cores", lambda: 3)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    pool = Pool("auto", None, 60)
+    assert (pool.device, pool.size) == ("cpu", 3)
 
 
 def test_weights_that_training_did_not_write_are_refused(tmp_path):

@@ -1,5 +1,6 @@
-"""Warm processes that run the job. One that crashes or hangs is replaced, and costs one job."""
+"""Warm processes that run the job. One that fails or hangs is replaced, and costs one job."""
 
+import logging
 import os
 import queue
 import subprocess
@@ -14,8 +15,11 @@ from typing import Any
 from densa.errors import DensaError
 from densa.protocol.work import CPU_BATCH, GPU_BATCH, ExamineJob, ModelRef, Outcome, StudyJob
 
+log = logging.getLogger(__name__)
+
 MAX_DEFAULT_PROCESSES = 4
-_LOAD_SECONDS = 300
+DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/dev/dxg"))  # the second under WSL
+_LOAD_SECONDS, _TRY_GPU_SECONDS = 300, 120
 _CHILD_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -37,6 +41,21 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def _best_device() -> str:
+    """Another process tries the GPU, as this one has no torch and a driver can crash or hang."""
+    if not any(path.exists() for path in DRIVER_FILES):
+        return "cpu"
+    command = [sys.executable, "-P", "-m", "densa_worker.inference.devices"]
+    try:
+        answer = subprocess.check_output(command, text=True, timeout=_TRY_GPU_SECONDS)
+    except subprocess.SubprocessError:
+        answer = ""
+    if answer.split()[-1:] == ["cuda"]:
+        return "cuda"
+    log.warning("there is an NVIDIA driver, but no GPU that PyTorch can use; the CPU is used")
+    return "cpu"
 
 
 class Process:
@@ -66,6 +85,8 @@ class Process:
             outcome: Outcome = self._ask(job, self.job_seconds)
         except _Lost as lost:
             return Outcome(failure=str(lost))
+        if outcome.failure:  # after a CUDA error, for one, every later job in it would fail
+            self.stop()
         return outcome
 
     def stop(self) -> None:
@@ -101,8 +122,8 @@ class Process:
 class Pool:
     def __init__(self, device: str, size: int | None, job_seconds: float) -> None:
         """A GPU is owned by one process, which decodes in threads. A CPU gets one per core."""
-        has_driver = device == "auto" and Path("/dev/nvidiactl").exists()
-        on_gpu = device.startswith("cuda") or has_driver
+        device = _best_device() if device == "auto" else device
+        on_gpu = device.startswith("cuda")
         self.size = size or (1 if on_gpu else min(usable_cores(), MAX_DEFAULT_PROCESSES))
         self._processes = [Process(device, job_seconds) for _ in range(self.size)]
         self._idle: queue.LifoQueue[Process] = queue.LifoQueue()
