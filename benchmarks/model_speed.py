@@ -4,6 +4,8 @@ import resource
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -14,8 +16,8 @@ from timm import create_model
 
 from densa.bundled import bundled_models
 from densa.grading.terms import SLOTS, Category
-from densa.model_card import PREPROCESSING_VERSION, find_model
-from densa.protocol.work import CPU_BATCH, GPU_BATCH
+from densa.model_card import PREPROCESSING_VERSION, find_model, model_ref
+from densa.protocol.work import CPU_BATCH, GPU_BATCH, ExamineJob, ImageJob
 from densa_node.demo.synthetic import draw_breast
 from densa_training.data.cache import cached_crops
 from densa_training.data.cases import Case
@@ -26,7 +28,8 @@ from densa_training.fit.recipe import load_recipe
 from densa_worker.imaging.breast import find_breast
 from densa_worker.imaging.subject import check_subject
 from densa_worker.inference.model import Model
-from harness import drawn_exam, scratch, write_study
+from densa_worker.runtime.pool import Pool, usable_cores
+from harness import FULL_SIZE, SMALL_SIZE, drawn_exam, scratch, write_study
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -73,11 +76,33 @@ def inference() -> Iterator[str]:
     for precision in (None, torch.float32):
         model = Model(find_model(None), precision=precision)
         size = model.card.preprocessing.height, model.card.preprocessing.width
-        count = GPU_BATCH if model.device.type == "cuda" else CPU_BATCH
+        count, threads = (
+            (GPU_BATCH, usable_cores()) if model.device.type == "cuda" else (CPU_BATCH, 1)
+        )
         crops = np.random.default_rng(0).integers(1, 255, (count, *size), np.uint8)
-        work = partial(model.embed, list(crops), SLOTS[:1] * count)
+        work = partial(model.embed, list(crops), SLOTS[:1] * count, threads)
         rate = count / 2 / min(_seconds(work) for _ in range(10))
         yield f"{model.device}, {model.precision} | {rate:.0f} breasts/s"
+
+
+def worker() -> Iterator[str]:
+    """A worker's whole pool, on a GPU if there is one: from DICOM files to features."""
+    model = model_ref(find_model(None))
+    with scratch() as folder, closing(Pool("auto", None, 600)) as pool:
+        pool.warm(model)
+        for name, size in (("full-size", FULL_SIZE), ("small", SMALL_SIZE)):
+            files = sorted(write_study(drawn_exam(shape=size), folder).iterdir())
+            images = [
+                ImageJob(path=path, slot=slot) for path, slot in zip(files, SLOTS, strict=True)
+            ]
+            jobs = [ExamineJob(images=images * (pool.batch // len(images)))] * 20 * pool.size
+            pool.run(model, jobs[0])
+            start = time.perf_counter()
+            with ThreadPoolExecutor(pool.size) as threads:
+                outcomes = list(threads.map(partial(pool.run, model), jobs))
+            graded = sum(bool(found.vector) for outcome in outcomes for found in outcome.features)
+            rate = graded / 2 / (time.perf_counter() - start)
+            yield f"{pool.device}, {pool.size} processes, {name} raw images | {rate:.0f} breasts/s"
 
 
 def _cpu_milliseconds(work: Callable[[], object]) -> float:

@@ -1,7 +1,6 @@
 """The job's first step: from each image's file to its features and thumbnail."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import cv2
@@ -15,21 +14,22 @@ from densa_worker.imaging.breast import resized
 from densa_worker.imaging.pictures import Picture, read_dicom
 from densa_worker.imaging.preprocessing import Crop, crop_breast
 from densa_worker.inference.model import Model
+from densa_worker.inference.threads import in_threads
 
 THUMBNAIL_SIZE = 310
 
 
 def examine(images: Sequence[ImageJob], model: Model, threads: int = 1) -> list[ImageFeatures]:
     prepare = partial(_prepare, settings=model.card.preprocessing)
-    with ThreadPoolExecutor(threads) as pool:
-        prepared = list((pool.map if threads > 1 else map)(prepare, images))
+    prepared = in_threads(prepare, images, threads)
     examined = [found for found, _ in prepared]
     gradable = {
         index: (crop, image.slot)
         for index, (image, (_, crop)) in enumerate(zip(images, prepared, strict=True))
         if image.slot and crop is not None
     }
-    embedded = model.embed([c for c, _ in gradable.values()], [s for _, s in gradable.values()])
+    crops, slots = [crop for crop, _ in gradable.values()], [slot for _, slot in gradable.values()]
+    embedded = model.embed(crops, slots, threads)
     for index, features in zip(gradable, embedded, strict=True):
         change: dict[str, object] = {"vector": features.tobytes()}
         if not np.isfinite(features).all():

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from densa_worker.imaging.preprocessing import Crop, network_input
 from densa_worker.imaging.subject import subject_network
 from densa_worker.inference.devices import find_device, inference_precision
 from densa_worker.inference.network import DensityNetwork
+from densa_worker.inference.threads import in_threads
 
 Features = NDArray[np.float32]
 
@@ -39,17 +41,20 @@ class Model:
             subject_network()  # loaded now, so that the first image does not wait for it
 
     @torch.inference_mode()
-    def embed(self, crops: Sequence[Crop], slots: Sequence[Slot]) -> list[Features]:
+    def embed(
+        self, crops: Sequence[Crop], slots: Sequence[Slot], threads: int = 1
+    ) -> list[Features]:
         """Each image's features, in one batch for each branch of the network."""
+        prepare = partial(network_input, enhancement=self.card.preprocessing.enhancement)
+        inputs = in_threads(prepare, crops, threads)
         branches = defaultdict(list)
         for index, slot in enumerate(slots):
             position = self.card.architecture.position(slot)
             branches[position % len(self.network.branches)].append(index)
         features: dict[int, Features] = {}
         for branch, indices in branches.items():
-            enhancement = self.card.preprocessing.enhancement
-            inputs = np.stack([network_input(crops[index], enhancement) for index in indices])
-            batch = torch.from_numpy(inputs).to(self.device, self.precision)
+            stacked = np.stack([inputs[index] for index in indices])
+            batch = torch.from_numpy(stacked).to(self.device, self.precision)
             rows = self.network.embed(batch, branch).cpu().numpy()
             features.update(zip(indices, rows, strict=True))
         return [features[index] for index in range(len(crops))]
