@@ -1,6 +1,5 @@
 """Stream a multipart request's parts into the spool, one object at a time."""
 
-import asyncio
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from starlette.requests import ClientDisconnect
 
 from densa.dicom.record import ImageRecord
 from densa_node.storage.spool import CANNOT_UNDERSTAND, PREAMBLE, Incoming, Refused
-from densa_node.workflow.intake import IDLE_SECONDS, Transfer
+from densa_node.workflow.intake import Transfer
 
 MAX_PARTS = 10_000
 _HAND_OVER = 2**20
@@ -51,15 +50,15 @@ async def receive_parts(
     reader, whole = _Reader(transfer, boundary, check), False
     try:
         async with slots:
-            pending, chunks = bytearray(), request.stream()
-            while chunk := await asyncio.wait_for(anext(chunks), IDLE_SECONDS):
+            pending = bytearray()
+            async for chunk in request.stream():
                 pending += chunk
                 if len(pending) >= _HAND_OVER:
                     await run_in_threadpool(reader.feed, bytes(pending))
                     pending.clear()
             await run_in_threadpool(reader.feed, bytes(pending))
             whole = reader.ended
-    except (MultipartParseError, ClientDisconnect, TimeoutError):
+    except (MultipartParseError, ClientDisconnect):
         pass
     finally:
         await run_in_threadpool(reader.close, whole)

@@ -15,6 +15,7 @@ from densa.errors import DensaError
 from densa_node.remote import tls
 from densa_node.web import api, monitoring, work_api
 from densa_node.web.auth import Auth
+from densa_node.web.connections import WatchedConnection
 from densa_node.web.console import login, pages
 from densa_node.web.dicomweb import qido, stow, wado
 from densa_node.web.errors import answer_error
@@ -62,6 +63,7 @@ class WebServer:
             access_log=False,
             server_header=False,
             lifespan="off",
+            http=WatchedConnection,
             ws="none",
             timeout_graceful_shutdown=drain_seconds,
         )
