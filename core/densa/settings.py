@@ -58,6 +58,12 @@ Words = Annotated[
         )
     ),
 ]
+Secrets = Annotated[
+    tuple[SecretStr, ...],
+    NoDecode,
+    BeforeValidator(lambda value: value.split() if isinstance(value, str) else value),
+]
+"""URLs, which may hold commas."""
 
 
 class Transport(StrEnum):
@@ -251,6 +257,8 @@ class Settings(BaseSettings):
     training_data: dict[str, DirectoryPath] = {}
     backbone_dir: DirectoryPath | None = None
     log_format: Literal["text", "json"] = "text"
+    notify: Secrets = ()
+    audit_syslog: str | None = None
 
     @field_validator("data_dir")
     @classmethod
@@ -267,6 +275,14 @@ class Settings(BaseSettings):
     def _redis(cls, url: SecretStr | None) -> SecretStr | None:
         if url and not re.match(r"rediss?://", url.get_secret_value()):
             raise ValueError("must start with redis:// or rediss://")
+        return url
+
+    @field_validator("audit_syslog")
+    @classmethod
+    def _syslog(cls, url: str | None) -> str | None:
+        found = re.fullmatch(r"(udp|tcp|tls)://[^\s/@]+:(\d+)", url or "")
+        if url and not (found and 0 < int(found[2]) < 2**16):
+            raise ValueError(f"{url} is not tls://HOST:PORT, tcp://HOST:PORT or udp://HOST:PORT")
         return url
 
     @field_validator("allowed_senders")
@@ -329,6 +345,8 @@ def load_settings(config: Path | None = None, **flags: Any) -> Settings:
         raise DensaError(f"wrong settings: {explain(error)}") from None
     except SettingsError as error:
         raise DensaError(f"wrong settings: {error}") from None
+    except OSError as error:
+        raise DensaError(f"cannot read the settings {config}: {error.strerror}") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise DensaError(f"{config} is not valid UTF-8 TOML: {error}") from None
 
