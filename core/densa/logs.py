@@ -8,8 +8,15 @@ from pathlib import Path
 
 from densa.errors import DensaError
 
-# These quote peers' data, request paths or search terms; Densa logs their failures itself.
-_SILENCED = ("pynetdicom", "uvicorn.access", "dicomweb_client", "urllib3", "python_multipart")
+# These quote peers' data, paths, search terms or secrets; Densa logs their failures itself.
+_SILENCED = (
+    "apprise",
+    "pynetdicom",
+    "uvicorn.access",
+    "dicomweb_client",
+    "urllib3",
+    "python_multipart",
+)
 
 
 def describe_fault(error: BaseException) -> str:

@@ -9,6 +9,7 @@ from functools import partial
 from densa.errors import DensaError
 from densa.protocol.work import Outcome, Worker, load_dispatcher
 from densa.settings import Settings
+from densa_node.admin import notifications, syslog
 from densa_node.admin.single_sign_on import check_provider
 from densa_node.remote import tls
 from densa_node.remote.sending import echo
@@ -50,6 +51,11 @@ def run_checks(settings: Settings) -> Iterator[tuple[str, str | None]]:
     checks["waiting reports"] = partial(_waiting_reports, settings)
     if settings.oidc:
         checks["single sign-on"] = partial(check_provider, settings)
+    if settings.audit_syslog:
+        checks["syslog"] = partial(syslog.send, settings, [])
+    for number, url in enumerate(settings.notify, 1):
+        lines = ["This is a test by `densa check`."]
+        checks[f"notify {number}"] = partial(notifications.send, settings, url, "is testing", lines)
     if settings.broker:
         checks["broker"] = partial(_dispatcher, "celery", settings)
     checks["model"] = partial(_dispatcher, "local", settings.model_copy(update={"workers": 1}))
