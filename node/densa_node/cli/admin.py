@@ -10,6 +10,7 @@ import typer
 
 from densa.cli import ConfigOption, DataDirOption
 from densa_node.cli.access import tokens, users
+from densa_node.cli.data_folder import backup, compact, health
 from densa_node.cli.labels import agreement, labels
 from densa_node.cli.shell import open_data_folder, print_json, print_rows, shell_user, validating
 from densa_node.cli.studies import destinations, studies
@@ -27,7 +28,8 @@ app.add_typer(jobs, name="jobs", help="Retraining jobs, which the node runs.")
 app.add_typer(models, name="models", help="List, promote and roll back models.")
 app.add_typer(users, name="users", help="Logins for the console.")
 app.add_typer(tokens, name="tokens", help="Bearer tokens for modalities, workers and scripts.")
-app.command()(agreement)
+for command in (agreement, backup, compact, health):
+    app.command()(command)
 
 
 def _models(config: Path | None, data_dir: Path | None) -> "Models":
@@ -52,16 +54,6 @@ def _jobs(config: Path | None, data_dir: Path | None) -> "TrainingJobs":
 
     data = open_data_folder(config, data_dir)
     return TrainingJobs(data, Models(data))
-
-
-@app.command()
-def compact(config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-    """Write the ledger anew, without any fragment of a deleted study. Stop the node first."""
-    from densa_node.storage.data_folder import locked
-
-    data = open_data_folder(config, data_dir)
-    with locked(data.settings.data_dir):
-        data.ledger.compact()
 
 
 @jobs.command("start")

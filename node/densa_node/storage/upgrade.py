@@ -131,6 +131,17 @@ def _copy_path(path: Path, revision: str) -> Path:
     return path.with_name(f"{path.stem}-revision-{revision}{path.suffix}")
 
 
+def snapshot(path: Path, target: Path) -> None:
+    """Copy the ledger as it is at one moment. Others may write to it meanwhile."""
+    target.unlink(missing_ok=True)
+    target.touch(0o600)
+    with _connected(path) as connection:
+        connection.exec_driver_sql("PRAGMA synchronous = FULL")
+        connection.exec_driver_sql("VACUUM INTO ?", (str(target),))
+    with target.open("rb") as file:
+        os.fsync(file.fileno())
+
+
 def _take_copy(path: Path, revision: str) -> None:
     # One copy, and as much again for the migration's own log.
     needed = 2 * path.stat().st_size
@@ -138,13 +149,7 @@ def _take_copy(path: Path, revision: str) -> None:
         raise DensaError(f"upgrading the ledger {path} needs {needed // 2**20 + 1} MB of free disk")
     copy = _copy_path(path, revision)
     unfinished = copy.with_suffix(".unfinished")
-    unfinished.unlink(missing_ok=True)
-    unfinished.touch(0o600)
-    with _connected(path) as connection:
-        connection.exec_driver_sql("PRAGMA synchronous = FULL")
-        connection.exec_driver_sql("VACUUM INTO ?", (str(unfinished),))
-    with unfinished.open("rb") as file:
-        os.fsync(file.fileno())
+    snapshot(path, unfinished)
     unfinished.replace(copy)
     sync_folder(path.parent)
     log.info("upgrading the ledger; %s is a copy of it as it was", copy)
