@@ -1,5 +1,7 @@
 """`densa serve` and `densa demo`: the two commands that start a node."""
 
+import signal
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -26,11 +28,13 @@ def serve(
     ] = None,
 ) -> None:
     """Receive mammograms and send back density reports."""
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the node runs, and reloads at it
     from densa.logs import start_logging
     from densa.settings import load_settings
     from densa_node.app import run_node
 
-    settings = load_settings(
+    read_settings = partial(
+        load_settings,
         config,
         data_dir=data_dir,
         dicom_port=dicom_port,
@@ -40,8 +44,9 @@ def serve(
         broker=broker,
         quiet_seconds=quiet_seconds,
     )
+    settings = read_settings()
     start_logging(settings.log_format)
-    run_node(settings)
+    run_node(settings, read_settings)
 
 
 @app.command()

@@ -63,8 +63,8 @@ class Rig:
         self.intake, self.queue = Intake(self.data), WorkQueue(self.data, self.models.active)
         self.timers = Timers(self.intake)
         self.timers.resume()
-        follow_settings(self.intake.life)
         places = self.settings.all_destinations
+        follow_settings(self.intake.life, places)
         self.delivery_workers = [DeliveryWorker(self.data, place) for place in places]
 
     def send(self, datasets, sender="MG1", end=True, transfer=None):

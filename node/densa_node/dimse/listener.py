@@ -20,10 +20,10 @@ from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 from densa.dicom.syntaxes import LOSSLESS, LOSSY
 from densa.errors import DensaError
 from densa.logs import describe_fault
+from densa.settings import Settings
 from densa_node.dimse.streaming import MAX_PDU, PduReader, SpoolingProvider
-from densa_node.remote import tls
 from densa_node.remote.peers import new_entity
-from densa_node.storage.spool import CANNOT_UNDERSTAND, Incoming, Refused
+from densa_node.storage.spool import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, Incoming, Refused
 from densa_node.workflow.intake import IDLE_SECONDS, Intake, Transfer
 from densa_node.workflow.refusals import Kind
 
@@ -45,15 +45,14 @@ def preferred(offered: Sequence[uid.UID]) -> uid.UID | None:
 
 
 class DimseServer:
-    def __init__(self, intake: Intake) -> None:
+    def __init__(self, intake: Intake, tls: ssl.SSLContext | None) -> None:
         settings = intake.data.settings
         _config.LOG_HANDLER_LEVEL = "none"
         entity = new_entity(settings)
         entity.add_supported_context(Verification)
         entity.maximum_pdu_size, entity.maximum_associations = MAX_PDU, settings.max_associations
         entity.acse_timeout, entity.network_timeout = GREETING_SECONDS, IDLE_SECONDS
-        self.intake, self.settings = intake, settings
-        self.tls = tls.context(settings.tls, server=True) if settings.tls.dicom else None
+        self.intake, self.tls = intake, tls
         try:
             self._server = entity.make_server(
                 (settings.dicom_host, settings.dicom_port),
@@ -64,6 +63,10 @@ class DimseServer:
             place = f"{settings.dicom_host}:{settings.dicom_port}"
             raise DensaError(f"cannot listen for DICOM on {place}: {error.strerror}") from None
         threading.Thread(target=self._server.serve_forever, args=[0.1], daemon=True).start()
+
+    @property
+    def settings(self) -> Settings:
+        return self.intake.data.settings
 
     def close(self, seconds: float) -> None:
         """Stop listening, and give open associations this long to finish."""
@@ -176,6 +179,11 @@ class _Connection(RequestHandler):
         answer = Dataset()
         answer.Status = 0
         try:
+            if not self.edge.settings.allows(self.sender, self.client_address[0]):
+                # A reload has removed a sender whose association was open.
+                self._refused(Kind.UNKNOWN_SENDER, "not in allowed_senders")
+                event.assoc.abort()
+                raise Refused(OUT_OF_RESOURCES, "not in allowed_senders")
             if not (self.transfer and self.provider.received):
                 raise Refused(CANNOT_UNDERSTAND, "no data set")
             self.transfer.receive(self.provider.received.popleft())

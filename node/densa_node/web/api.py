@@ -62,7 +62,7 @@ def get_overview(node: TheNode) -> Overview:
 @router.post("/echo")
 def echo_destination(name: Annotated[str, Body(embed=True)], node: TheNode) -> Message:
     """Try a destination. If it answers, its waiting reports are tried again without a pause."""
-    if not (worker := node.delivery_workers.get(name)):
+    if not (worker := node.deliveries.workers.get(name)):
         raise NotFound("there is no destination of that name")
     echo(worker.destination, node.settings)
     worker.retry_now()

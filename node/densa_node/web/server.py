@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 import threading
 
 import uvicorn
@@ -12,7 +13,6 @@ from starlette.exceptions import HTTPException
 
 from densa import __version__
 from densa.errors import DensaError
-from densa_node.remote import tls
 from densa_node.web import api, monitoring, work_api
 from densa_node.web.auth import Auth
 from densa_node.web.connections import WatchedConnection
@@ -48,7 +48,7 @@ def create_app(node: Services) -> FastAPI:
 
 
 class WebServer:
-    def __init__(self, node: Services, drain_seconds: int) -> None:
+    def __init__(self, node: Services, tls: ssl.SSLContext | None, drain_seconds: int) -> None:
         settings = node.settings
         host, port = settings.http_host, settings.http_port
         try:
@@ -68,12 +68,18 @@ class WebServer:
             timeout_graceful_shutdown=drain_seconds,
         )
         config.load()
-        if settings.tls.http:  # here the token and the login stand in for a client certificate
-            unchecked = settings.tls.model_copy(update={"require_client_certificate": False})
-            config.ssl = tls.context(unchecked, server=True)
+        self.tls = tls
+        if tls:
+            tls.sni_callback = self._present_latest
+            config.ssl = tls
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=[[listener]], daemon=True)
         self._thread.start()
+
+    def _present_latest(self, connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
+        """OpenSSL calls this in every handshake, whether or not the client names a server."""
+        assert self.tls
+        connection.context = self.tls
 
     def close(self) -> None:
         self._server.should_exit = True

@@ -1,6 +1,5 @@
 """The parts of the running node that the HTTP side uses."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -12,7 +11,7 @@ from densa_node.admin.monitor import Monitor
 from densa_node.retraining.jobs import TrainingJobs
 from densa_node.retraining.models import Models
 from densa_node.storage.data_folder import DataFolder
-from densa_node.workflow.delivery import DeliveryWorker
+from densa_node.workflow.delivery_threads import DeliveryThreads
 from densa_node.workflow.intake import Intake
 from densa_node.workflow.queue import WorkQueue
 
@@ -25,7 +24,7 @@ class Services:
     accounts: Accounts
     intake: Intake
     queue: WorkQueue
-    delivery_workers: Mapping[str, DeliveryWorker]
+    deliveries: DeliveryThreads
     models: Models
     training: TrainingJobs
     monitor: Monitor

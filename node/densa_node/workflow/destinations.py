@@ -20,7 +20,7 @@ _SECRETS = {"token", "username", "password", "token_url", "client_id", "client_s
 
 
 def last_destinations(session: Session) -> list[Destination]:
-    """The destinations of the node's last start."""
+    """The destinations of the node's last start or reload."""
     rows = session.scalars(select(DestinationRow))
     return _described({row.name: row.rules for row in rows})
 
@@ -61,22 +61,33 @@ def renamings(known: Sequence[Destination], places: Sequence[Destination]) -> di
     return {old: name for old, name in pairs if olds.count(old) == news.count(name) == 1}
 
 
-def follow_settings(life: Lifecycle) -> None:
-    """At start-up, before anything is sent."""
-    places = life.data.destinations
-    with life.ledger.writing() as session:
-        known = last_destinations(session)
-        for old, name in renamings(known, places).items():
-            log.info("destination %s is now %s, and its reports follow", old, name)
-            life.ledger.audit(session, "(settings)", f"moved the reports of {old} to {name}")
-            move_reports(life, session, old, name)
-        for name in {place.name for place in places} - {old.name for old in known}:
-            _catch_up(life, session, name)
-        session.execute(delete(DestinationRow))
-        session.add_all(
-            DestinationRow(name=place.name, rules=place.model_dump(mode="json", exclude=_SECRETS))
-            for place in places
-        )
+def follow_settings(life: Lifecycle, places: tuple[Destination, ...]) -> None:
+    """Make these the destinations. Only while nothing is being sent."""
+    data, before = life.data, life.data.destinations
+    try:
+        with life.ledger.writing() as session:
+            data.destinations = places  # in here, so that no study is concluded in between
+            _record_destinations(life, session, places)
+    except BaseException:
+        data.destinations = before
+        raise
+
+
+def _record_destinations(life: Lifecycle, session: Session, places: Sequence[Destination]) -> None:
+    known = last_destinations(session)
+    for old, name in renamings(known, places).items():
+        log.info("destination %s is now %s, and its reports follow", old, name)
+        life.ledger.audit(session, "(settings)", f"moved the reports of {old} to {name}")
+        move_reports(life, session, old, name)
+    for name in {place.name for place in places} - {old.name for old in known}:
+        _catch_up(life, session, name)
+    waiting = Delivery.due_at > life.ledger.now()  # perhaps for an address that is now corrected
+    session.execute(update(Delivery).where(waiting).values(due_at=life.ledger.now()))
+    session.execute(delete(DestinationRow))
+    session.add_all(
+        DestinationRow(name=place.name, rules=place.model_dump(mode="json", exclude=_SECRETS))
+        for place in places
+    )
 
 
 def move_reports(life: Lifecycle, session: Session, old: str, new: str) -> None:

@@ -21,9 +21,12 @@ class RepeatingThread(threading.Thread):
     def wake(self) -> None:
         self._woken.set()
 
-    def stop(self, seconds: float) -> None:
+    def ask_to_stop(self) -> None:
         self._stopping = True
         self.wake()
+
+    def stop(self, seconds: float) -> None:
+        self.ask_to_stop()
         self.join(seconds)
 
     def run(self) -> None:
