@@ -1,6 +1,6 @@
 # docker compose -f compose.yaml -f compose.gpu.yaml up
 services:
-  worker:
+  worker: &gpu
     environment:
       DENSA_DEVICE: cuda:0
     deploy:
@@ -8,3 +8,5 @@ services:
         reservations:
           devices:
             - { driver: nvidia, count: 1, capabilities: [gpu] }
+
+  trainer: *gpu

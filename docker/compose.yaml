@@ -1,15 +1,16 @@
-# A node, a worker, Redis and an Orthanc that routes mammograms to the node.
+# A node, a worker, a trainer, Redis and an Orthanc that routes mammograms to the node.
 # Needs DENSA_API_TOKEN, REDIS_PASSWORD and ORTHANC_PASSWORD, of letters and digits.
+# WORKER_TOKEN, from `densa tokens add`, gives the worker and the trainer a token of their own.
 name: densa
 
 x-densa: &densa
   image: densa
-  build: { context: .., dockerfile: docker/Dockerfile }
+  pull_policy: never # the node's build makes it
   restart: unless-stopped
   init: true
   stop_grace_period: 90s
   cap_drop: [ALL]
-  depends_on: [redis]
+  shm_size: 2gb # training's loaders pass their batches through it
 
 x-shared: &shared
   DENSA_API_TOKEN: ${DENSA_API_TOKEN:?set DENSA_API_TOKEN}
@@ -18,6 +19,9 @@ x-shared: &shared
 services:
   node:
     <<: *densa
+    build: { context: .., dockerfile: docker/Dockerfile }
+    pull_policy: build
+    depends_on: [redis]
     command: [serve]
     environment:
       <<: *shared
@@ -28,11 +32,19 @@ services:
     ports: ["127.0.0.1:8080:8080"]
     volumes: ["node:/data"]
 
-  worker:
+  worker: &worker
     <<: *densa
+    depends_on: [redis, node]
     command: [worker, --node, "http://node:8080"]
-    environment: *shared
+    environment:
+      <<: *shared
+      DENSA_API_TOKEN: ${WORKER_TOKEN:-${DENSA_API_TOKEN}}
     healthcheck: { disable: true } # it listens on no port; the node's /healthz covers it
+
+  trainer:
+    <<: *worker
+    command: [worker, --training, --node, "http://node:8080"]
+    volumes: ["trainer:/data"]
 
   redis:
     image: redis:7
@@ -54,4 +66,5 @@ services:
 
 volumes:
   node:
+  trainer:
   orthanc:
