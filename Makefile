@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --constraint constraints.txt
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark lock
 
 demo: .venv/installed
 	$(BIN)/densa demo
@@ -18,13 +19,21 @@ lint: .venv/installed-dev
 benchmark: .venv/installed-dev
 	$(BIN)/python benchmarks/run.py
 
-.venv/installed: pyproject.toml
+# Take the newest versions that pyproject.toml allows. Run the tests before committing them.
+lock:
+	$(PYTHON) -m venv --clear .cache/lock
+	.cache/lock/bin/pip install '.[dev]'
+	echo '# The tested version of every dependency. `make lock` writes this file.' >constraints.txt
+	.cache/lock/bin/pip list --format freeze --exclude densa --exclude pip >>constraints.txt
+	rm -r .cache/lock
+
+.venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --editable '.[dev]'
+	$(INSTALL) --editable '.[dev]'
 	touch $@
 
 # The identity provider of the tests needs an older Authlib than Densa does.
