@@ -18,6 +18,7 @@ from densa.protocol.work import IssuedReport
 from densa.reports.build import build_rejection_note
 from densa.reports.wording import COMPOSITIONS
 from densa.settings import Destination, Settings, Tls
+from densa_node.admin.problems import SUMMARIES, Kind
 from densa_node.dimse import listener
 from densa_node.storage import spool
 from densa_node.web.dicomweb.matching import MATCHING_KEYS
@@ -78,6 +79,11 @@ def test_the_api_page_lists_every_route(start_node):
         if p.startswith("/api")
     }
     assert {row[0] for row in table("The admin API", "api")} == routes
+
+
+def test_the_monitoring_page_lists_every_kind_of_problem():
+    assert [row[0] for row in table("Problems", "monitoring")] == [f"`{kind}`" for kind in Kind]
+    assert set(SUMMARIES) == set(Kind)
 
 
 def test_every_command_in_the_manual_has_its_options():
