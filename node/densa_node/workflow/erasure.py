@@ -33,8 +33,16 @@ def erase(data: DataFolder, session: Session, studies: Sequence[Study], actor: s
     for study in studies:
         forget_early_labels(session, study)
         data.release(study.images)
-        exam = {name: getattr(study, name) for name in ("study_uid", "accession", "study_date")}
-        session.add(DeletedStudy(id=study.id, **exam))
+        session.add(_exam_of(study))
         session.delete(study)
         data.ledger.audit(session, actor, "deleted", study.id)
     afterwards(session, partial(data.ledger.empty_log, READER_SECONDS))
+
+
+def _exam_of(study: Study) -> DeletedStudy:
+    """Some sites build the accession number from the patient ID, which must not stay."""
+    names_patient = study.patient_id and study.patient_id.casefold() in study.accession.casefold()
+    accession = "" if names_patient else study.accession
+    return DeletedStudy(
+        id=study.id, study_uid=study.study_uid, accession=accession, study_date=study.study_date
+    )
