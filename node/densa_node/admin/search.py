@@ -143,7 +143,8 @@ def _found_by_text(text: str) -> CompoundSelect[Any]:
     last = text + "\U0010ffff"
     starts = (column.between(text, last) for column in (Study.accession, Study.patient_id))
     found = [select(Study.id).where(or_(*starts, Study.study_uid == text))]
-    if words := re.findall(f"[^{re.escape(_BETWEEN_NAMES)}]+", comparable_name(text))[:10]:
+    words = re.findall(f"[^{re.escape(_BETWEEN_NAMES)}]+", comparable_name(text))[:10]
+    if words and not re.fullmatch("[A-Za-z]", text):  # one letter would match every initial
         name = StudyAttributes.patient_name_upper
         spaced: ColumnElement[str] = literal(" ") + name
         for mark in _BETWEEN_NAMES.strip():
