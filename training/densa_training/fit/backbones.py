@@ -1,11 +1,9 @@
 """Pretrained backbone weights, from the model hub or from a folder."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import timm
-from timm.models.convnext import ConvNeXt
 from torch import nn
 
 from densa.errors import DensaError
@@ -39,6 +37,10 @@ def pretrained_backbone(
             drop_path_rate=drop_path or None,
             **options,
         )
+    except TypeError as error:
+        if "drop_path_rate" not in str(error):
+            raise
+        raise DensaError(f"{name} cannot drop paths; set schedule.drop_path to 0") from None
     except (OSError, RuntimeError) as error:
         raise DensaError(
             f"the weights of {name} cannot be loaded ({error}). Without internet, save "
@@ -46,11 +48,3 @@ def pretrained_backbone(
             "node's job, set backbone_dir to DIR in the settings; for `densa train`, pass "
             "--backbone-dir DIR"
         ) from error
-
-
-def freeze_stages(backbones: Iterable[nn.Module], count: int) -> None:
-    """Keep the stem and the first stages of each ConvNeXt as they are. They cost most to train."""
-    for backbone in backbones:
-        if count and isinstance(backbone, ConvNeXt):
-            for part in (backbone.stem, backbone.stages[:count]):
-                part.requires_grad_(False)
