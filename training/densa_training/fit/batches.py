@@ -21,10 +21,15 @@ class NetworkInputs(Dataset[tuple[Tensor, int]]):
     """What the network sees at once: a case's views together, or each by itself."""
 
     def __init__(
-        self, cases: Sequence[Case], recipe: Recipe, seed: Sequence[int] | None = None
+        self,
+        cases: Sequence[Case],
+        recipe: Recipe,
+        seed: Sequence[int] | None = None,
+        stored: Path | None = None,
     ) -> None:
-        """With a `seed`, inputs are augmented, each always in the same way."""
-        self.recipe, self.seed = recipe, seed
+        """With a `seed`, inputs are augmented, each always in the same way. With `stored`, they
+        are the frozen stages' outputs in that folder."""
+        self.recipe, self.seed, self.stored = recipe, seed, stored
         views = recipe.network.views
         self.items: list[tuple[int, tuple[Path, ...], int]] = [
             (number, case.crops[start : start + views], case.label.rank)
@@ -37,6 +42,8 @@ class NetworkInputs(Dataset[tuple[Tensor, int]]):
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:
         _, paths, label = self.items[index]
+        if self.stored:
+            return torch.from_numpy(np.stack([np.load(self.stored / p.name) for p in paths])), label
         crops = [np.load(path) for path in paths]
         if self.seed is not None:
             random = np.random.default_rng([*self.seed, index])

@@ -54,6 +54,7 @@ class Run:
     def __post_init__(self) -> None:
         self.checkpoints = self.out / "checkpoints"
         self.checkpoints.mkdir(parents=True, exist_ok=True)
+        self.stored = self.checkpoints / "frozen"
         self._task = self.bar.add_task("Training", total=self.fits * self.recipe.schedule.epochs)
 
     def pick(self, indices: Indices) -> list[Case]:
@@ -65,7 +66,7 @@ class Run:
         most = self.recipe.schedule.epochs
         training = self.pick(fold.training)
         scores = self.teacher.scores(training) if self.teacher else None
-        fit = Fit(self.recipe, training, self.machine, [self.seed, number], scores)
+        fit = Fit(self.recipe, training, self.machine, [self.seed, number], scores, self.stored)
         announced = -1
 
         def show(done: float, history: Sequence[Epoch]) -> None:

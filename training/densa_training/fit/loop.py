@@ -15,9 +15,16 @@ from densa.errors import DensaError
 from densa.frozen import Frozen
 from densa.grading.terms import CATEGORIES
 from densa_training.data.cases import Case
-from densa_training.fit.backbones import freeze_stages, pretrained_backbone
+from densa_training.fit.backbones import pretrained_backbone
 from densa_training.fit.batches import MAX_IMAGES_AT_ONCE, NetworkInputs
 from densa_training.fit.checkpoint import Tensors, load_checkpoint, save_checkpoint
+from densa_training.fit.frozen import (
+    can_store,
+    freeze_stages,
+    from_stored,
+    keep_statistics,
+    store_outputs,
+)
 from densa_training.fit.losses import expected_rank, make_criterion, source_shifts
 from densa_training.fit.machine import Machine
 from densa_training.fit.recipe import Recipe, Schedule
@@ -62,7 +69,9 @@ class Fit:
         machine: Machine,
         seed: Sequence[int],
         teacher_scores: NDArray[np.float64] | None = None,
+        stored: Path | None = None,
     ) -> None:
+        """`stored` is a folder for the frozen stages' outputs, which a run's fits share."""
         self.recipe, self.training, self.machine, self.seed = recipe, training, machine, seed
         self.history: list[Epoch] = []
         self._reseed()
@@ -70,8 +79,10 @@ class Fit:
             pretrained_backbone, folder=machine.backbone_dir, drop_path=recipe.schedule.drop_path
         )
         self.network = DensityNetwork(recipe.network, backbone)
-        freeze_stages(self.network.branches, recipe.schedule.frozen_stages)
+        for branch in self.network.branches:
+            freeze_stages(branch, recipe.schedule.frozen_stages)
         self.network.to(machine.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.stored = stored if can_store(recipe, self.network) else None
         averaging = recipe.schedule.average_weights
         self.result = copy.deepcopy(self.network) if averaging else self.network
         self.optimiser = _optimiser(self.network, recipe.schedule)
@@ -111,11 +122,12 @@ class Fit:
 
     def train_epoch(self, progress: Callable[[float], None]) -> Epoch:
         schedule, device = self.recipe.schedule, self.machine.device
-        examples = NetworkInputs(self.training, self.recipe, [*self.seed, len(self.history)])
+        examples = self._inputs(self.training, [*self.seed, len(self.history)])
         examples.draw([self.recipe.weight_of(c.source) for c in self.training], self._reseed())
         order = np.arange(len(examples))
         batches = np.array_split(order, math.ceil(len(order) / schedule.batch_size))
         self.network.train()
+        keep_statistics(self.network, everywhere=schedule.batch_norm == "pretrained")
         total = 0.0
         for step, (inputs, labels) in enumerate(examples.loader([*map(list, batches)], device)):
             done = (len(self.history) + step / len(batches)) / schedule.epochs
@@ -130,6 +142,18 @@ class Fit:
             raise DensaError("training diverged; lower schedule.learning_rate")
         return Epoch(steps=len(batches), training_loss=total / len(order))
 
+    def _inputs(self, cases: Sequence[Case], seed: Sequence[int] | None = None) -> NetworkInputs:
+        if self.stored:
+            crops = [crop for case in cases for crop in case.crops]
+            store_outputs(self.network, crops, self.recipe, self.machine, self.stored)
+        return NetworkInputs(cases, self.recipe, seed, self.stored)
+
+    def _forward(self, network: DensityNetwork, inputs: torch.Tensor) -> torch.Tensor:
+        with self.machine.autocast():
+            if self.stored:
+                return from_stored(network, inputs.to(self.machine.precision))
+            return network(inputs)
+
     def _step(self, inputs: torch.Tensor, labels: torch.Tensor, owners: torch.Tensor) -> float:
         """`owners` are the inputs' places among the training cases."""
         images = inputs.shape[0] * inputs.shape[1]
@@ -139,8 +163,7 @@ class Fit:
         for part, truth, cases in zip(
             *(t.chunk(parts) for t in (inputs, labels, owners)), strict=True
         ):
-            with self.machine.autocast():
-                logits = self.network(part)
+            logits = self._forward(self.network, part)
             loss = self._losses(logits, truth, cases).sum() / len(labels)
             self.scaler.scale(loss).backward()
             total += loss.item()
@@ -161,13 +184,14 @@ class Fit:
             losses = losses + self.recipe.teacher.weight * distance.square()
         return losses
 
+    @torch.no_grad()
     def _average(self, step: int) -> None:
         """A moving average over about the last fifth of the steps so far."""
         weight = 5 / (step + 5)
-        pairs = zip(
-            self.result.state_dict().values(), self.network.state_dict().values(), strict=True
-        )
-        for average, current in pairs:
+        averages, currents = (one.state_dict(keep_vars=True) for one in (self.result, self.network))
+        for average, current in zip(averages.values(), currents.values(), strict=True):
+            if isinstance(current, torch.nn.Parameter) and not current.requires_grad:
+                continue
             if average.is_floating_point():
                 average.lerp_(current, weight)
             else:
@@ -176,13 +200,13 @@ class Fit:
     @torch.no_grad()
     def logits(self, cases: Sequence[Case]) -> NDArray[np.float32]:
         """One row per case: the mean over its inputs, as in serving."""
-        examples, device = NetworkInputs(cases, self.recipe), self.machine.device
+        examples, device = self._inputs(cases), self.machine.device
         size = MAX_IMAGES_AT_ONCE // self.recipe.network.views
         indices = range(len(examples))
         batches = [indices[start : start + size] for start in indices[::size]]
         self.result.eval()
-        with self.machine.autocast():
-            rows = [self.result(x.to(device)).cpu() for x, _ in examples.loader(batches, device)]
+        loader = examples.loader(batches, device)
+        rows = [self._forward(self.result, inputs.to(device)).cpu() for inputs, _ in loader]
         owners = [number for number, *_ in examples.items]
         sums = np.zeros((len(cases), len(CATEGORIES)), np.float32)
         if rows:
@@ -210,6 +234,7 @@ class Fit:
             groups["average"] = self.result.state_dict()
         for index, state in self.optimiser.state_dict()["state"].items():
             groups[f"optimiser/{index}"] = {k: v for k, v in state.items() if v is not None}
+        groups["scaler"] = {k: torch.tensor(v) for k, v in self.scaler.state_dict().items()}
         save_checkpoint(path, groups, _HISTORY.dump_json(self.history).decode())
 
     def _restore(self, path: Path) -> None:
@@ -219,6 +244,8 @@ class Fit:
         if self.result is not self.network:
             self.result.load_state_dict(groups["average"])
         self.best = groups["best"]
+        if groups["scaler"]:  # only float16 has one, and the fit may have begun on another device
+            self.scaler.load_state_dict({k: v.item() for k, v in groups["scaler"].items()})
         # The file holds tensors in plain order; fused optimisers need their parameter's layout.
         parameters = [p for group in self.optimiser.param_groups for p in group["params"]]
         state = {

@@ -54,7 +54,9 @@ class Schedule(Frozen):
     drop_path: float = Field(0.0, ge=0, lt=1)
     average_weights: bool = False
     frozen_stages: int = Field(0, ge=0)
-    """How many of a ConvNeXt's first stages keep their pretrained weights."""
+    """How many of the backbone's first stages keep their pretrained weights."""
+    batch_norm: Literal["batch", "pretrained"] = "batch"
+    """Whose statistics normalise in training. Those of a few images change from step to step."""
     calibrate: Literal["confidence", "boundaries", "mix"] = "boundaries"
     """The validation split fits the confidence alone, or the boundaries too. With `mix`, the
     boundaries are set so that studies get the mix of categories that their labels have."""

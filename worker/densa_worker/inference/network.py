@@ -84,7 +84,9 @@ class DensityNetwork(nn.Module):
         self.head: nn.Module
         match architecture.head:
             case "linear":
-                self.head = nn.Sequential(nn.Flatten(), nn.Linear(joined, len(CATEGORIES)))
+                layer = nn.Linear(joined, len(CATEGORIES))
+                nn.init.zeros_(layer.weight)  # a short run would not unlearn random weights
+                self.head = nn.Sequential(nn.Flatten(), layer)
             case "ordinal":
                 self.head = OrdinalHead(joined)
             case "fusion":
