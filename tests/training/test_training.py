@@ -82,7 +82,8 @@ def train(data, backbones):
 
 
 def test_a_run_learns_and_writes_an_honest_report(train, data, tmp_path):
-    quick = "schedule.learning_rate=0.02", "schedule.batch_size=4", "schedule.decay=cosine"
+    unfrozen = "schedule.frozen_stages=0", "schedule.batch_norm=batch"  # its weights are random
+    quick = *unfrozen, "schedule.learning_rate=0.003", "schedule.batch_size=4"
     output = train(out := tmp_path / "run", "two-view-resnet50", *quick, folds=3, epochs=8)
     metrics, page = (
         json.loads((out / "metrics.json").read_text()),
@@ -265,12 +266,12 @@ def test_the_papers_networks(recipe, changes, branches, width):
 
 
 def test_the_step_schedule_and_early_stopping():
-    steps = load_recipe("four-view-densenet121").schedule
+    steps = load_recipe("four-view-densenet121", ["schedule.decay=steps"]).schedule
     assert [loop.rate_factor(steps, done) for done in (0, 0.5, 0.8)] == pytest.approx(
         [1, 0.1, 0.01]
     )
     history = [loop.Epoch(steps=1, training_loss=1, validation_loss=loss) for loss in (3, 1, 2)]
-    assert loop.best_epoch(history, load_recipe("two-view-resnet50").schedule) == 2
+    assert loop.best_epoch(history, steps.model_copy(update={"patience": 7})) == 2
     assert loop.best_epoch(history, steps) == 3
 
 
