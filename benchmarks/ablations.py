@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from densa_training.data.folds import patient_groups
-from small_run import cross_validate, prepare
+from small_run import SMALL, cross_validate, prepare
 
 ABLATIONS = (
     "preprocessing.enhancement=magma",
@@ -12,11 +12,12 @@ ABLATIONS = (
     "preprocessing.enhancement=clahe",
     "preprocessing.enhancement=equalise",
     "network.views=1",
+    "augmentation.flips=true",
     "loss.kind=weighted-cross-entropy",
     "loss.kind=squared-error",
 )
 
 if __name__ == "__main__":
     for change in ABLATIONS:
-        recipe, cases = prepare(Path(sys.argv[1]), [change])
+        recipe, cases = prepare("two-view-resnet50", Path(sys.argv[1]), [*SMALL, change])
         cross_validate(change, recipe, cases, patient_groups(cases))
