@@ -1,7 +1,9 @@
 """Training and inference speed, on a GPU if there is one."""
 
-import resource
+import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,13 +11,14 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
 from safetensors.torch import save_file
 from timm import create_model
 
 from densa.bundled import bundled_models
-from densa.grading.terms import SLOTS, Category
+from densa.grading.terms import CATEGORIES, SLOTS, Category
 from densa.model_card import PREPROCESSING_VERSION, find_model, model_ref
 from densa.protocol.work import CPU_BATCH, GPU_BATCH, ExamineJob, ImageJob
 from densa_node.demo.synthetic import draw_breast
@@ -30,6 +33,7 @@ from densa_worker.imaging.subject import check_subject
 from densa_worker.inference.model import Model
 from densa_worker.runtime.pool import Pool, usable_cores
 from harness import FULL_SIZE, SMALL_SIZE, drawn_exam, scratch, write_study
+from support.processes import DENSA
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -40,7 +44,8 @@ def _seconds(work: Callable[[], object]) -> float:
 
 def training() -> Iterator[str]:
     """The cache, cold and warm; then an epoch of 32 pairs, as Densa runs it and as plain PyTorch does."""
-    recipe = load_recipe("two-view-resnet50")
+    name = "two-view-resnet50"
+    recipe = load_recipe(name)
     with scratch() as folder:
         files = [f for _ in range(16) for f in sorted(write_study(drawn_exam(), folder).iterdir())]
         samples = [Sample(f, "", "", "", SLOTS[n % 4], Category.B) for n, f in enumerate(files)]
@@ -59,15 +64,41 @@ def training() -> Iterator[str]:
         backbone = recipe.network.backbone
         save_file(create_model(backbone).state_dict(), folder / f"{backbone}.safetensors")
         best = Machine.best(None, folder)
-        for machine in (best, Machine(best.device, torch.float32, folder)):
-            fit = Fit(recipe, cases, machine, [0])
-            if machine is not best:
-                fit.network.to(memory_format=torch.contiguous_format)
-                for branch in fit.network.branches:
-                    branch.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
-            rate = 64 / min(_seconds(partial(fit.train_epoch, lambda _: None)) for _ in range(2))
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-            yield f"epoch, {machine.precision} | {rate:.1f} images/s | peak memory so far {peak:.1f} GB"
+        whole = load_recipe(name, ["schedule.frozen_stages=0", "schedule.batch_norm=batch"])
+        for title, chosen in (("as shipped", recipe), ("with nothing frozen", whole)):
+            plain = Fit(chosen, cases, Machine(best.device, torch.float32, folder), [0])
+            plain.network.to(memory_format=torch.contiguous_format)
+            for branch in plain.network.branches:
+                branch.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+            ours = Fit(chosen, cases, best, [0], stored=folder / "frozen")
+            first, later, eager = (_images_a_second(fit) for fit in (ours, ours, plain))
+            rates = (
+                f"first epoch {first:.1f}, later {later:.1f}, eager float32 {eager:.1f} images/s"
+            )
+            yield f"{title}, {best.precision} | {rates} | {later / eager:.1f}x"
+
+
+def _images_a_second(fit: Fit) -> float:
+    return 2 * len(fit.training) / _seconds(partial(fit.train_epoch, lambda _: None))
+
+
+def training_memory() -> Iterator[str]:
+    """The peak memory of a whole `densa train`, with the two-view recipe on 10,000 drawn images."""
+    with scratch() as folder:
+        rows = ["path,patient_id,laterality,view,density"]
+        for number in range(10_000):
+            (side, view), rank = SLOTS[number % 4], number // 4 % 4
+            pixels = draw_breast(side, view, rank / 4, number, (384, 312))
+            cv2.imwrite(str(folder / f"{number}.png"), pixels)
+            rows.append(f"{number}.png,P{number // 4},{side},{view},{CATEGORIES[rank]}")
+        (folder / "labels.csv").write_text("\n".join(rows))
+        options = "--recipe", "two-view-resnet50", "--folds", "0", "--epochs", "1"
+        places = "--data", folder, "--out", folder / "run", "--cache", folder / "cache"
+        process = subprocess.Popen([*DENSA, "train", *options, *places], stdout=sys.stderr)
+        _, status, usage = os.wait4(process.pid, 0)
+        assert status == 0, "training failed"
+        cached = len(list((folder / "cache").iterdir()))
+        yield f"{cached} images in the cache | peak memory {usage.ru_maxrss / 1e6:.1f} GB"
 
 
 def inference() -> Iterator[str]:

@@ -9,7 +9,7 @@ from importlib import import_module
 BENCHMARKS = {
     "node_speed": ("race", "inputs", "receiving", "carriers", "assess", "start_up"),
     "node_scale": ("senders", "ledger", "memory"),
-    "model_speed": ("training", "inference", "worker", "image_cost"),
+    "model_speed": ("training", "training_memory", "inference", "worker", "image_cost"),
 }
 
 if __name__ == "__main__":
