@@ -154,3 +154,13 @@ def test_a_source_of_dense_breasts_is_expected_to_be_dense():
     shifts = source_shifts([*cases([0, 1, 2, 3] * 50), *dense])
     assert shifts["dense"][0] < 0 < shifts["dense"][3] and shifts["s"][3] < 0 < shifts["s"][0]
     assert source_shifts(dense)["dense"].abs()[2:].max() < 0.02
+
+
+@pytest.mark.parametrize("mix", [(0, 0.5, 0, 0.5), (0.3, 0.4, 0.3, 0), (0, 0.5, 0.5, 0)])
+@pytest.mark.parametrize("count", [14, 300])
+def test_a_category_that_a_linear_head_never_saw_does_not_wreck_its_boundaries(mix, count):
+    random = np.random.default_rng(0)
+    labels = random.choice(4, count, p=mix)
+    logits = random.normal(0, 0.5, (count, 4)) + 3 * np.eye(4)[labels] - 4 * np.equal(mix, 0)
+    fitted = fit_to_mix(logits, np.bincount(labels, minlength=4) / count, Calibration(), True)
+    assert np.mean(fitted.probabilities(logits).argmax(1) == labels) >= 0.95

@@ -22,6 +22,7 @@ _MIX_PRIOR = 2.0**2 + 0.8**2 * np.eye(3)
 """The covariance of the three boundaries' shifts, in logits: they mostly move together."""
 _BEYOND = 2.0
 _ROUNDS = 20
+_TOLERATED_MISFIT = 0.05
 
 
 def deciding_logits(logits: Logits, studies: Sequence[Hashable], start: Calibration) -> Logits:
@@ -54,7 +55,17 @@ def fit_to_mix(logits: Logits, mix: Array, start: Calibration, matched: bool) ->
     noise = np.diag(((high - low) / 2) ** 2 + 1e-6)
     shifts = _MIX_PRIOR @ np.linalg.solve(_MIX_PRIOR + noise, exact)
     offsets = np.array(start.offsets) + np.cumsum([0, *shifts])
-    return start.model_copy(update={"offsets": tuple(offsets.tolist())})
+    moved = start.model_copy(update={"offsets": tuple(offsets.tolist())})
+    # Unless the head is ordinal, the logits of a category that it never saw are noise, and the
+    # boundaries beside that category can land anywhere.
+    is_worse = _misfit(logits, mix, moved) > _misfit(logits, mix, start) + _TOLERATED_MISFIT
+    return start if is_worse else moved
+
+
+def _misfit(logits: Logits, mix: Array, calibration: Calibration) -> float:
+    """The share of the rows that would have to change category to give this mix."""
+    counts = np.bincount(calibration.probabilities(logits).argmax(1), minlength=len(mix))
+    return float(np.abs(counts / len(logits) - mix).sum() / 2)
 
 
 def _shifts(logits: Logits, denser: Array) -> Array:
