@@ -90,7 +90,8 @@ def test_every_study_is_shown_as_it_was(upgraded, shown):
             for before, after in zip(then[part], now[then["id"]][part], strict=True):
                 assert all(before[name] == after[name] for name in names.split())
         assert holds(now[then["id"]]["timeline"], then["timeline"])
-    assert Accounts(upgraded.data.ledger).log_in("ann", "a long password", "here", "")
+    accounts = Accounts(upgraded.data.ledger)
+    assert accounts.holder_of(accounts.log_in("ann", "a long password", "here", "")).role == "admin"
     assert upgraded.models.find("").name == "site-1" and not upgraded.data.orphans
     assert TrainingJobs(upgraded.data, upgraded.models).claim("test").request.site_labels
     assert not list(upgraded.data.spool.incoming.iterdir())
@@ -163,6 +164,12 @@ def test_only_serve_migrates_and_only_under_its_lock(old):
     with locked(old.parent):
         assert "another node" in run(*DENSA, "serve", *folder, check=False).stderr
     assert revision_of(old) == "1" and not copies_of(old)
+
+
+def test_a_backup_can_be_taken_before_the_upgrade(old, make_rig, tmp_path):
+    run(*DENSA, "backup", tmp_path / "copy", "--data-dir", old.parent)
+    assert revision_of(old) == "1"
+    assert len(make_rig(data_dir=tmp_path / "copy").studies()) == 13
 
 
 def with_a_third_migration(folder, body):
