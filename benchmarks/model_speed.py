@@ -82,11 +82,11 @@ def _images_a_second(fit: Fit) -> float:
     return 2 * len(fit.training) / _seconds(partial(fit.train_epoch, lambda _: None))
 
 
-def training_memory() -> Iterator[str]:
-    """The peak memory of a whole `densa train`, with the two-view recipe on 10,000 drawn images."""
+def training_memory(count: int = 10_000) -> Iterator[str]:
+    """The peak memory of a whole `densa train`, with the two-view recipe on drawn images."""
     with scratch() as folder:
         rows = ["path,patient_id,laterality,view,density"]
-        for number in range(10_000):
+        for number in range(count):
             (side, view), rank = SLOTS[number % 4], number // 4 % 4
             pixels = draw_breast(side, view, rank / 4, number, (384, 312))
             cv2.imwrite(str(folder / f"{number}.png"), pixels)
