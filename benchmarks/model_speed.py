@@ -82,8 +82,8 @@ def _images_a_second(fit: Fit) -> float:
     return 2 * len(fit.training) / _seconds(partial(fit.train_epoch, lambda _: None))
 
 
-def training_memory(count: int = 10_000) -> Iterator[str]:
-    """The peak memory of a whole `densa train`, with the two-view recipe on drawn images."""
+def training_memory(count: int = 10_400) -> Iterator[str]:
+    """The peak memory of a whole `densa train`, with the two-view recipe on over 10,000 images."""
     with scratch() as folder:
         rows = ["path,patient_id,laterality,view,density"]
         for number in range(count):
