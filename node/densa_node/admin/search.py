@@ -21,11 +21,12 @@ from sqlalchemy.orm import InstrumentedAttribute
 
 from densa.frozen import Form, Frozen
 from densa.grading.terms import Category
+from densa.reports.study_table import COLUMNS, STUDY_COLUMNS, study_row
 from densa.tables import csv_file
 from densa_node.admin.audit import note_search
 from densa_node.storage.attributes import comparable_name
 from densa_node.storage.data_folder import DataFolder
-from densa_node.storage.rows import SHADOWS_REAL_STUDY, State, Study, StudyAttributes
+from densa_node.storage.rows import SHADOWS_REAL_STUDY, State, Study, StudyAttributes, read_result
 
 NOT_STATED, ALL_MODELS = "(not stated)", "all"
 _BETWEEN_NAMES = " ^=,-"
@@ -118,10 +119,11 @@ def export_csv(data: DataFolder, wanted: Search, actor: str) -> Iterator[str]:
     """Every match, whatever the limit."""
     with data.ledger.writing() as session:
         data.ledger.audit(session, actor, "exported a list of studies")
-    columns = [name for name in StudySummary.model_fields if name != "received_at"]
     with data.ledger.reading() as session:
-        query = matching(wanted, *(getattr(Study, name) for name in columns))
-        yield from csv_file(columns, session.execute(query.execution_options(yield_per=2000)))
+        query = matching(wanted, Study.result, *(getattr(Study, name) for name in STUDY_COLUMNS))
+        found = session.execute(query.execution_options(yield_per=2000))
+        rows = (study_row(row._asdict(), read_result(row.result)) for row in found)
+        yield from csv_file(COLUMNS, rows)
 
 
 def matching(wanted: Filter, *columns: InstrumentedAttribute[Any]) -> Select[Any]:

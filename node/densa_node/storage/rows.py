@@ -58,6 +58,14 @@ def _leased() -> Mapped[str | None]:
     return mapped_column(ForeignKey("leases.id", ondelete="SET NULL"))
 
 
+def read_result(result: str | None) -> Assessment | None:
+    """None also for a result that is damaged, so that it is worked out again."""
+    try:
+        return Assessment.model_validate_json(result) if result else None
+    except ValidationError:
+        return None
+
+
 class LeaseRow(Row):
     __tablename__ = "leases"
 
@@ -145,11 +153,7 @@ class Study(Row):
 
     @property
     def assessment(self) -> Assessment | None:
-        """None also for a result that is damaged, so that it is worked out again."""
-        try:
-            return Assessment.model_validate_json(self.result) if self.result else None
-        except ValidationError:
-            return None
+        return read_result(self.result)
 
     @property
     def cited_images(self) -> list["Image"]:
