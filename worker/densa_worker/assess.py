@@ -1,12 +1,11 @@
 """`densa assess`: the node's job, on files and folders."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from densa.grading.assembly import assemble
+from densa.grading.assembly import Exam, assemble
 from densa.grading.assessment import Assessment
 from densa.grading.failure import Cause, Failure
 from densa.grading.file_exams import FileCopy, read_exams
@@ -22,49 +21,64 @@ from densa.protocol.work import (
 )
 from densa.settings import Settings
 from densa.terminal import progress_bar
+from densa_worker.inputs import Inputs
 from densa_worker.runtime.pool import Pool
 
+Copies = Sequence[FileCopy]
+"""The files of one exam, the oldest first."""
 _UNSEEN = ImageFeatures()
 
 
 @dataclass(frozen=True)
 class Result:
+    copies: Copies
     assessment: Assessment
     reports: Sequence[Report] = ()
-    path: Path | None = None
-    """Set for a file that belongs to no study because it cannot be read."""
+    failed: bool = False
+    """The fault lay with this machine and not with the images, so another try may succeed."""
 
-
-def assess_files(
-    files: Sequence[Path], model: ModelRef, settings: Settings, formats: frozenset[ReportFormat]
-) -> Iterator[Result]:
-    pool = Pool(settings.device, settings.workers, settings.job_seconds)
-    threads = ThreadPoolExecutor(pool.size + 1)
-    with closing(pool), progress_bar() as bar:
-        try:
-            warming = threads.submit(pool.warm, model)
-            headers = bar.track(files, description="Reading headers")
-            exams, skipped = read_exams(headers, settings.group_by, settings.image_rules)
-            for path, reason in skipped.items():
-                yield Result(_without_result(None, reason, model), path=path)
-            warming.result()
-            results = threads.map(_Work(pool, model, formats).assess, exams)
-            yield from bar.track(results, len(exams), description="Assessing")
-        finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+    @property
+    def exam(self) -> Exam[FileCopy]:
+        return assemble(self.copies)
 
 
 @dataclass(frozen=True)
-class _Work:
+class Assessor:
     pool: Pool
     model: ModelRef
-    formats: frozenset[ReportFormat]
+    settings: Settings
+    formats: frozenset[ReportFormat] = frozenset()
 
-    def assess(self, copies: Sequence[FileCopy]) -> Result:
+    def assess(
+        self,
+        inputs: Inputs,
+        on_skipped: Callable[[str, str], None],
+        select: Callable[[Sequence[Copies]], Sequence[Copies]] = list,
+    ) -> Iterator[Result]:
+        """The result of each exam that `select` keeps. `on_skipped` gets the name of each file
+        that belongs to no exam, and the reason."""
+        threads = ThreadPoolExecutor(self.pool.size + 1)
+        with progress_bar() as bar:
+            try:
+                warming = threads.submit(self.pool.warm, self.model)
+                files = bar.track(list(inputs.names), description="Reading headers")
+                found, unread = read_exams(files, self.settings.group_by, self.settings.image_rules)
+                skipped = inputs.skipped | {inputs.names[p]: why for p, why in unread.items()}
+                for name, reason in skipped.items():
+                    on_skipped(name, reason)
+                exams = select(found)
+                warming.result()
+                results = threads.map(self._assess_exam, exams)
+                yield from bar.track(results, len(exams), description="Assessing")
+            finally:
+                threads.shutdown(wait=False, cancel_futures=True)
+
+    def _assess_exam(self, copies: Copies) -> Result:
         examined: dict[Path, ImageFeatures] = {}
         # A copy that cannot be decoded makes way for another, which is then examined in turn.
         while True:
-            current = assemble(copies).copies.values()
+            exam = assemble(copies)
+            current = exam.copies.values()
             waiting = [c for c in current if not c.candidate.reason and c.path not in examined]
             if not waiting:
                 break
@@ -86,10 +100,19 @@ class _Work:
         ]
         outcome = self.pool.run(self.model, StudyJob(images=images, formats=self.formats))
         if outcome.assessment:
-            return Result(outcome.assessment, outcome.reports)
-        return Result(_without_result(images[0].record.study_uid, outcome.failure, self.model))
+            return Result(copies, outcome.assessment, outcome.reports, failed=bool(exam.fault))
+        without_result = Assessment(
+            study_uid=exam.source.study_uid,
+            patient_id=exam.source.patient.id,
+            accession=exam.source.accession,
+            study_date=exam.source.study_date,
+            reason=outcome.failure,
+            model=self.model.name,
+            model_digest=self.model.digest,
+        )
+        return Result(copies, without_result, failed=True)
 
-    def _examine(self, batch: Sequence[FileCopy]) -> Sequence[ImageFeatures]:
+    def _examine(self, batch: Copies) -> Sequence[ImageFeatures]:
         images = [ImageJob(path=copy.path.absolute(), slot=copy.record.slot) for copy in batch]
         outcome = self.pool.run(self.model, ExamineJob(images=images))
         if not outcome.failure:
@@ -97,9 +120,3 @@ class _Work:
         if len(batch) == 1:
             return [ImageFeatures(failure=Failure(cause=Cause.WORKER, message=outcome.failure))]
         return [found for copy in batch for found in self._examine([copy])]
-
-
-def _without_result(study_uid: str | None, reason: str | None, model: ModelRef) -> Assessment:
-    return Assessment(
-        study_uid=study_uid, reason=reason, model=model.name, model_digest=model.digest
-    )

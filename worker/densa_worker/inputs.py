@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
+from typing import Any
 from zipfile import BadZipFile, ZipFile, ZipInfo
+
+from pydicom import Dataset, dcmwrite
 
 from densa.dicom.file import parsing, read_header
 from densa.dicom.values import items, texts
-from densa.errors import DensaError
+from densa.errors import DensaError, UnusableImage
 from densa.files import files_under
 from densa.settings import Settings
 
@@ -27,6 +30,24 @@ class Inputs:
         """Each file to read, with the name by which the user knows it."""
         self.skipped: dict[str, str] = {}
         """The reason, for each name that could not be made a file."""
+        self._zips: dict[Path, Path] = {}
+
+    def folder_of(self, file: Path) -> Path:
+        """The folder, or the zip file, in which the user has it."""
+        return self._zips.get(file, file.parent)
+
+    def add_dataset(self, dataset: Dataset, name: str) -> None:
+        """Save it as a file, since that is what the job reads."""
+        file = self._scratch / str(len(self.names))
+        has_syntax = "TransferSyntaxUID" in getattr(dataset, "file_meta", ())
+        encoding: dict[str, Any] = {} if has_syntax else {"implicit_vr": False}
+        try:
+            with parsing():
+                dcmwrite(file, dataset, **encoding)
+        except UnusableImage as error:
+            self.skipped[name] = str(error)
+        else:
+            self.names[file] = name
 
     def add(self, path: Path) -> None:
         if _is_directory_file(path) and not path.is_dir():
@@ -64,7 +85,7 @@ class Inputs:
                 members = list(filter(_is_wanted, archive.infolist()))
                 self._check_room(path, sum(member.file_size for member in members))
                 for member in members:
-                    self._unpack_member(archive, member, f"{path}: {member.filename}")
+                    self._unpack_member(archive, member, path)
         except (BadZipFile, FileNotFoundError) as error:
             self.skipped[str(path)] = f"the zip file cannot be read ({error})"
 
@@ -76,7 +97,8 @@ class Inputs:
                 "for that; set TMPDIR to another folder"
             )
 
-    def _unpack_member(self, archive: ZipFile, member: ZipInfo, name: str) -> None:
+    def _unpack_member(self, archive: ZipFile, member: ZipInfo, path: Path) -> None:
+        name = f"{path}: {member.filename}"
         if member.file_size > self._settings.max_object_mb * 2**20:
             self.skipped[name] = f"larger than the limit of {self._settings.max_object_mb} MB"
             return
@@ -90,16 +112,19 @@ class Inputs:
             return
         modified = time.mktime((*member.date_time, 0, 0, -1))  # of two copies, the later wins
         os.utime(file, (modified, modified))
-        self.names[file] = name
+        self.names[file], self._zips[file] = name, path
 
 
 @contextmanager
-def gathered(paths: Iterable[Path], settings: Settings) -> Iterator[Inputs]:
+def gathered(sources: Iterable[Path | Dataset], settings: Settings) -> Iterator[Inputs]:
     """What is unpacked is private to this user, and is removed afterwards."""
     with TemporaryDirectory(prefix="densa-") as scratch:
         inputs = Inputs(Path(scratch), settings)
-        for path in paths:
-            inputs.add(path)
+        for number, source in enumerate(sources):
+            if isinstance(source, Dataset):
+                inputs.add_dataset(source, f"the dataset at index {number}")
+            else:
+                inputs.add(source)
         yield inputs
 
 
