@@ -1,4 +1,4 @@
-"""The recipes and models that are installed with Densa."""
+"""The settings file, recipes and models that are installed with Densa."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -6,6 +6,10 @@ from pathlib import Path
 
 def _folder() -> Path:
     return Path(str(files("densa_config")))
+
+
+def bundled_settings() -> Path:
+    return _folder() / "densa.toml"
 
 
 def bundled_recipes() -> dict[str, Path]:

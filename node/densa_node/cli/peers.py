@@ -11,6 +11,14 @@ from densa.cli import BrokerOption, ConfigOption, DataDirOption, ModelOption
 app = typer.Typer()
 
 
+@app.command("settings")
+def print_settings() -> None:
+    """Print a settings file that explains every setting."""
+    from densa.bundled import bundled_settings
+
+    print(bundled_settings().read_text("utf-8"), end="")
+
+
 @app.command()
 def check(
     config: ConfigOption = None,
@@ -19,7 +27,7 @@ def check(
     model: ModelOption = None,
     broker: BrokerOption = None,
 ) -> None:
-    """Try the settings, the destinations, the broker and the model."""
+    """Try the settings, destinations, broker and model."""
     from densa.settings import load_settings
     from densa_node.admin.check import run_checks
 
@@ -40,7 +48,9 @@ def pull(
         str,
         typer.Option("--from", help="AET@HOST:PORT, a DICOMweb URL, or a destination's name."),
     ],
-    accession: Annotated[list[str] | None, typer.Option(help="May be repeated.")] = None,
+    accession: Annotated[
+        list[str] | None, typer.Option(metavar="NUMBER", help="May be repeated.")
+    ] = None,
     table: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A table with an accession number column.")
     ] = None,
@@ -62,11 +72,13 @@ def pull(
     modality: Annotated[
         str, typer.Option(metavar="MG,...", help="What a study must have to be found by date.")
     ] = "MG",
-    per_minute: Annotated[float, typer.Option(min=0.01, help="Studies a minute, at most.")] = 30,
+    per_minute: Annotated[
+        float, typer.Option(min=0.01, metavar="N", help="Studies a minute, at most.")
+    ] = 30,
     config: ConfigOption = None,
     data_dir: DataDirOption = None,
 ) -> None:
-    """Fetch exams from an archive into the running node, or a folder. Repeat it to resume."""
+    """Fetch exams from an archive, for the node or a folder. Repeat it to resume."""
     from densa.settings import load_settings
     from densa.tables import ACCESSION, read_table
     from densa.terminal import progress_bar
