@@ -1,8 +1,10 @@
 """The admin API and its command line."""
 
+import json
 import platform
 import re
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
@@ -87,7 +89,11 @@ def test_promotion_from_the_shell_reaches_a_running_node_mid_study(
     assert f"{DEFAULT} is active" in shell("models", "rollback")
     shell("studies", "reprocess", 1)
     assert f"Model {DEFAULT}" in summary_of(pacs.wait(2)[1])
-    assert f'"model": "{DEFAULT}"' in shell("studies", "show", 1)
+    shown = json.loads(shell("studies", "show", 1))
+    assert shown["assessment"]["model"] == DEFAULT
+    delivered = shown["reports"][0]["deliveries"][0]["delivered_at"]
+    for time in (shown["received_at"], shown["timeline"][0]["at"], delivered):
+        assert timedelta(0) < datetime.now(UTC) - datetime.fromisoformat(time) < timedelta(hours=1)
 
 
 def labelled_site(rig, count):
@@ -112,7 +118,7 @@ def test_a_job_runs_at_low_priority_resumes_and_can_be_cancelled(make_rig, backb
 
     with ThreadPoolExecutor(1) as thread:
         first = thread.submit(jobs.run_next)
-        reached = eventually(epoch, 300)
+        eventually(lambda: epoch() > 3, 300)
         (child,) = set(psutil.Process().children()) - known
         assert child.nice() == 19
         jobs.stopping.set()
@@ -124,7 +130,8 @@ def test_a_job_runs_at_low_priority_resumes_and_can_be_cancelled(make_rig, backb
         log = (jobs.folder(job) / "log.txt").read_text()
         jobs.cancel(job, "test")
         second.result()
-    assert log.count("epoch 2 of") == 1 or reached <= 2
+    # Each run logs the epochs that it has trained.
+    assert log.count("epoch 2 of") == log.count(f"epoch {reached + 2} of") == 1
     assert jobs.describe(job)[0].state == "cancelled" and not (jobs.folder(job) / "site").exists()
 
 

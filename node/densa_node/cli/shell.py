@@ -1,6 +1,7 @@
 """What the admin commands share: the data folder, who is acting, and printing."""
 
 import getpass
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,7 +32,18 @@ def shell_user() -> str:
 
 
 def print_json(answer: "BaseModel") -> None:
-    print(answer.model_dump_json(indent=2))
+    content = json.loads(answer.model_dump_json(), object_hook=_with_readable_times)
+    print(json.dumps(content, indent=2, ensure_ascii=False))
+
+
+def _with_readable_times(fields: dict[str, Any]) -> dict[str, Any]:
+    """The ledger's seconds since the epoch, as ISO 8601 in this machine's time zone."""
+    from densa_node.admin.audit import iso_time
+
+    for name, value in fields.items():
+        if (name == "at" or name.endswith("_at")) and isinstance(value, float):
+            fields[name] = iso_time(value)
+    return fields
 
 
 def print_rows(rows: list[dict[str, Any]], *keys: str) -> None:
