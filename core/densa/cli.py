@@ -43,7 +43,13 @@ def _root(
 
 def build_app() -> typer.Typer:
     # Plain tracebacks: Typer's own can print local variables, and so patient details.
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    # Plain help: the one with frames shows a type after flags that take no value.
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
     app.callback()(_root)
     for part in entry_points(group="densa.commands"):
         app.add_typer(part.load())

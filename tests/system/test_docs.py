@@ -8,6 +8,7 @@ from io import BytesIO
 import pytest
 from pydicom import dcmread
 from typer.main import get_command
+from typer.testing import CliRunner
 
 from densa import cli
 from densa.dicom.eligibility import PRESENTATION_CLASSES
@@ -17,7 +18,7 @@ from densa.grading.terms import ReportFormat
 from densa.protocol.work import IssuedReport
 from densa.reports.build import build_rejection_note
 from densa.reports.wording import COMPOSITIONS
-from densa.settings import Destination, Settings, Tls
+from densa.settings import Destination, Settings, Tls, load_settings
 from densa_node.admin.problems import SUMMARIES, Kind
 from densa_node.dimse import listener
 from densa_node.storage import spool
@@ -112,3 +113,21 @@ def test_links_lead_somewhere_and_the_routing_script_is_the_one_that_ships():
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
     assert blocks("lua") == [(ROOT / "docker/route.lua").read_text()]
+
+
+def test_help_shows_no_python_types_and_no_cut_summaries():
+    def pages(command, words):
+        yield CliRunner().invoke(cli.build_app(), [*words, "--help"], terminal_width=78).output
+        for name, part in getattr(command, "commands", {}).items():
+            yield from pages(part, [*words, name])
+
+    for page in pages(get_command(cli.build_app()), []):
+        assert "Usage:" in page and "<bool>" not in page
+        assert not re.search(r"--\S+ <list|[a-z,]\.\.\.$", page.partition("\n")[2], re.M), page
+
+
+def test_the_printed_settings_are_a_working_file(tmp_path):
+    printed = CliRunner().invoke(cli.build_app(), ["settings"]).stdout
+    (tmp_path / "densa.toml").write_text(printed)
+    assert printed == (ROOT / "config/densa.toml").read_text()
+    assert load_settings(tmp_path / "densa.toml").ae_title == "DENSA"

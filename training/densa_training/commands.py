@@ -56,14 +56,16 @@ def train(
             metavar="NAME|FILE", help="default, two-view-resnet50, four-view-densenet121 or a file."
         ),
     ] = "default",
-    folds: Annotated[int, typer.Option(min=0, help="0 skips cross-validation.")] = 5,
-    epochs: Annotated[int | None, typer.Option(min=1, help="Instead of the recipe's.")] = None,
+    folds: Annotated[int, typer.Option(min=0, metavar="N", help="0 skips cross-validation.")] = 5,
+    epochs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Instead of the recipe's.")
+    ] = None,
     overrides: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change a recipe setting."),
     ] = None,
     name: Name = None,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    seed: Annotated[int, typer.Option(min=0, metavar="N")] = 0,
     cbis_split: CbisSplit = "training",
     reserve: Reserve = False,
     backbone_dir: Annotated[
@@ -138,7 +140,7 @@ def calibrate(
     cache: Cache = None,
     device: DeviceOption = None,
 ) -> None:
-    """Fit a model's category boundaries and confidence to your radiologists."""
+    """Fit a model's boundaries to your radiologists' categories."""
     from densa.model_card import find_model
     from densa.terminal import print_comparison
     from densa_training.data.datasets import cbis

@@ -60,7 +60,9 @@ def _jobs(config: Path | None, data_dir: Path | None) -> "TrainingJobs":
 def start_job(
     method: Annotated[str, typer.Argument(help="calibrate, compare, or a recipe's name.")],
     site_labels: Annotated[bool, typer.Option("--site-labels")] = False,
-    data: Annotated[list[str] | None, typer.Option(help="A name from training_data.")] = None,
+    data: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A name from training_data.")
+    ] = None,
     candidate: Annotated[str | None, typer.Option(help="The model to compare.")] = None,
     per_scanner: Annotated[bool, typer.Option("--per-scanner", help="For a calibration.")] = False,
     folds: int = 5,
@@ -111,7 +113,7 @@ def _progress(job: "JobSummary") -> str:
 
 @jobs.command("show")
 def show_job(job_id: int, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-    """Whether the job's model is better than the one that was active, or how far the job is."""
+    """Show its progress, or how its model compares with the active one."""
     from densa.terminal import print_comparison
 
     (job,) = _jobs(config, data_dir).describe(job_id)

@@ -31,7 +31,7 @@ def backup(
 
 
 def compact(config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-    """Write the ledger anew, without any fragment of a deleted study. Stop the node first."""
+    """Remove all fragments of deleted studies from the ledger. Stop the node first."""
     from densa_node.storage.data_folder import locked
 
     data = open_data_folder(config, data_dir)

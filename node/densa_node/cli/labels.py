@@ -44,7 +44,7 @@ def import_labels(
     config: ConfigOption = None,
     data_dir: DataDirOption = None,
 ) -> None:
-    """Label studies from a RIS export with accession numbers and densities."""
+    """Label studies from a RIS export. It needs accession numbers and densities."""
     from densa_node.admin import labels as labelling
 
     data = open_data_folder(config, data_dir)
@@ -57,7 +57,7 @@ def import_labels(
 
 @labels.command("agreement")
 def summary(config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-    """The number of labels and the headline figures of `densa agreement`, as JSON."""
+    """Print the number of labels and the main figures, as JSON."""
     from densa_node.admin.agreement import label_summary
     from densa_node.retraining.models import Models
 
@@ -79,7 +79,7 @@ def agreement(
     config: ConfigOption = None,
     data_dir: DataDirOption = None,
 ) -> None:
-    """How well the model agrees with your radiologists, and whether that passes."""
+    """Show whether the model agrees with your radiologists."""
     from densa.grading.agreement import MEASURES
     from densa.terminal import print_table
     from densa_node.admin.agreement import site_agreement

@@ -51,7 +51,7 @@ def show_study(study_id: int, config: ConfigOption = None, data_dir: DataDirOpti
 def _add_bulk_command(name: str, summary: str) -> None:
     @studies.command(name, help=f"{summary} Give study IDs, or a search.")
     def run(
-        study_ids: Annotated[list[int] | None, typer.Argument()] = None,
+        study_ids: Annotated[list[int] | None, typer.Argument(metavar="ID")] = None,
         text: Annotated[str, typer.Option("--search", help="As for `studies list`.")] = "",
         state: str = "",
         since: Day = "",
@@ -85,7 +85,7 @@ def process(study_id: int, config: ConfigOption = None, data_dir: DataDirOption 
 
 @studies.command()
 def withdraw(study_id: int, config: ConfigOption = None, data_dir: DataDirOption = None) -> None:
-    """Take its category back from every destination, until it is reprocessed."""
+    """Take its category back from every destination. Reprocessing restores it."""
     from densa_node.admin import actions
 
     actions.withdraw(open_data_folder(config, data_dir), study_id, shell_user())
