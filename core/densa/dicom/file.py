@@ -43,7 +43,7 @@ def quieten_pydicom() -> None:
     config.settings.reading_validation_mode = config.IGNORE
     config.settings.writing_validation_mode = config.IGNORE
     logging.getLogger("pydicom").disabled = True
-    warnings.filterwarnings("ignore", module=r"pydicom|highdicom")
+    warnings.filterwarnings("ignore", module="pydicom")
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from densa.grading.assessment import Assessment
 from densa.grading.terms import ReportFormat
 from densa.protocol.work import IssuedReport, Report, StudyJob
 from densa.reports import cad_sr, rejection_note, scorecard, tid1500
+from densa.reports.content import keep_encoded
 from densa.reports.header import REJECTION_NOTE, Subject, complete_header
 
 _BUILDERS: dict[ReportFormat, Callable[[Subject], Dataset]] = {
@@ -42,6 +43,8 @@ def build_rejection_note(target: IssuedReport, source: ImageRecord, title: str) 
 
 
 def _encoded(dataset: Dataset, form: str) -> Report:
+    if "ContentSequence" in dataset:
+        keep_encoded(dataset)
     dataset.save_as(content := BytesIO(), enforce_file_format=True)
     issued = IssuedReport(
         format=form,

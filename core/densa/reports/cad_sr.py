@@ -1,11 +1,10 @@
-"""Mammography CAD SR, TID 4000. highdicom cannot build this class, so it is plain pydicom.
+"""Mammography CAD SR, TID 4000.
 
 The templates are not extensible and their order matters. They code a category per image only,
 so the result per breast and study is a calculated value from 1 to 4 with the letter beside it.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 from pydicom.dataset import Dataset
 from pydicom.uid import MammographyCADSRStorage
@@ -14,12 +13,19 @@ from densa.dicom.record import ImageRecord
 from densa.dicom.values import item
 from densa.grading.assessment import deciding
 from densa.grading.terms import Category, Side
-from densa.reports import wording
-from densa.reports.header import Subject, by_study, reference
+from densa.reports import content, wording
+from densa.reports.content import (
+    ACQUISITION,
+    CONTAINS,
+    INFERRED,
+    MODIFIER,
+    OBSERVATION,
+    PROPERTIES,
+    Code,
+)
+from densa.reports.header import Subject, by_study
 from densa.reports.wording import Term
 
-_CONTAINS, _PROPERTIES, _INFERRED = "CONTAINS", "HAS PROPERTIES", "INFERRED FROM"
-_MODIFIER, _ACQUISITION = "HAS CONCEPT MOD", "HAS ACQ CONTEXT"
 _LATERALITY = Term("272741003", "G-C171", "Laterality")
 _ESTIMATED = Term("414135002", "R-10260", "Estimated")
 _ANALYSIS = Term("133890006", "P5-B3414", "Breast composition analysis")
@@ -80,33 +86,30 @@ class _Tree:
     def root(self) -> Dataset:
         overall, analyses = _OUTCOMES[bool(self.used), bool(self.failed)]
         attempts = [
-            self.container(_INFERRED, name, self.analysis(images))
+            self.container(INFERRED, name, self.analysis(images))
             for name, images in ((111062, self.used), (111024, self.failed))
             if images
         ]
         report = self.container(
             None,
             111036,
-            self.coded(_MODIFIER, 121049, ("en", "RFC5646", "English")),
-            self.container(_CONTAINS, 111028, *map(self.library_entry, self.library)),
-            self.coded(_CONTAINS, 111017, overall, *self.impression()),
-            self.coded(_CONTAINS, 111064, 111225),
-            self.coded(_CONTAINS, 111065, analyses, *attempts),
+            self.coded(MODIFIER, 121049, ("en", "RFC5646", "English")),
+            self.container(CONTAINS, 111028, *map(self.library_entry, self.library)),
+            self.coded(CONTAINS, 111017, overall, *self.impression()),
+            self.coded(CONTAINS, 111064, 111225),
+            self.coded(CONTAINS, 111065, analyses, *attempts),
         )
-        report.ContentTemplateSequence = [item(MappingResource="DCMR", TemplateIdentifier="4000")]
         report.SOPClassUID = MammographyCADSRStorage
         report.CurrentRequestedProcedureEvidenceSequence = by_study(self.library)
-        return report
+        return content.with_template(report, "4000")
 
     def library_entry(self, image: ImageRecord) -> Dataset:
         context = []
         if image.side:
-            context.append(self.coded(_ACQUISITION, 111027, wording.BREASTS[image.side]))
+            context.append(self.coded(ACQUISITION, 111027, wording.BREASTS[image.side]))
         if image.view:
-            context.append(self.coded(_ACQUISITION, 111031, wording.VIEWS[image.view]))
-        return self.node(
-            _CONTAINS, "IMAGE", None, context, ReferencedSOPSequence=[reference(image)]
-        )
+            context.append(self.coded(ACQUISITION, 111031, wording.VIEWS[image.view]))
+        return content.image(CONTAINS, None, image, *context)
 
     def impression(self) -> list[Dataset]:
         breasts = self.assessment.breasts
@@ -116,16 +119,16 @@ class _Tree:
         if len(breasts) == len(Side):
             values.insert(0, self.calculated(None, deciding(breasts).category))
         findings = map(self.finding, self.used)
-        return [self.text(_PROPERTIES, 111033, words), *self.algorithm(), *values, *findings]
+        return [self.text(PROPERTIES, 111033, words), *self.algorithm(), *values, *findings]
 
     def calculated(self, side: Side | None, category: Category) -> Dataset:
         return self.number(
             ("CATEGORY", wording.PRIVATE_SCHEME, "BI-RADS density category, 1 (a) to 4 (d)"),
             category.rank + 1,
             ("{1:4}", "UCUM", "range: 1:4"),
-            self.coded(_MODIFIER, _LATERALITY, wording.BREASTS[side]),
-            self.coded(_MODIFIER, 121401, _ESTIMATED),
-            self.text(_INFERRED, 112034, category),
+            self.coded(MODIFIER, _LATERALITY, wording.BREASTS[side]),
+            self.coded(MODIFIER, 121401, _ESTIMATED),
+            self.text(INFERRED, 112034, category),
         )
 
     def finding(self, image: ImageRecord) -> Dataset:
@@ -134,66 +137,50 @@ class _Tree:
         breast = self.assessment.breasts[side]
         composition = wording.COMPOSITIONS[breast.category]
         finding = self.coded(
-            _CONTAINS,
+            CONTAINS,
             111059,
             wording.BREAST_COMPOSITION,
-            self.coded(_MODIFIER, 111056, 111150),
-            self.text("HAS OBS CONTEXT", 112039, f"{side} {view}"),
+            self.coded(MODIFIER, 111056, 111150),
+            self.text(OBSERVATION, 112039, f"{side} {view}"),
             *self.algorithm(),
             self.number(111012, round(100 * max(breast.probabilities)), ("%", "UCUM", "Percent")),
-            self.coded(_PROPERTIES, wording.BREAST_COMPOSITION, composition),
+            self.coded(PROPERTIES, wording.BREAST_COMPOSITION, composition),
         )
-        return self.container(_INFERRED, 111034, self.coded(_MODIFIER, 111056, 111150), finding)
+        return self.container(INFERRED, 111034, self.coded(MODIFIER, 111056, 111150), finding)
 
     def analysis(self, images: Sequence[ImageRecord]) -> Dataset:
         links = [
             item(
-                RelationshipType=_PROPERTIES,
+                RelationshipType=PROPERTIES,
                 ReferencedContentItemIdentifier=[1, 2, self.library.index(image) + 1],
             )
             for image in images
         ]
-        return self.coded(_CONTAINS, 111004, _ANALYSIS, *self.algorithm(), *links)
+        return self.coded(CONTAINS, 111004, _ANALYSIS, *self.algorithm(), *links)
 
     def algorithm(self) -> list[Dataset]:
         return [
-            self.text(_PROPERTIES, 111001, wording.ALGORITHM),
-            self.text(_PROPERTIES, 111003, wording.model_version(self.assessment)),
+            self.text(PROPERTIES, 111001, wording.ALGORITHM),
+            self.text(PROPERTIES, 111003, wording.model_version(self.assessment)),
         ]
 
     def container(self, relation: str | None, name: Concept, *children: Dataset) -> Dataset:
-        return self.node(relation, "CONTAINER", name, children, ContinuityOfContent="SEPARATE")
+        return content.container(relation, self.code(name), *children)
 
     def coded(self, relation: str, name: Concept, value: Concept, *children: Dataset) -> Dataset:
-        return self.node(relation, "CODE", name, children, ConceptCodeSequence=self.code(value))
+        return content.coded(relation, self.code(name), self.code(value), *children)
 
     def text(self, relation: str, name: Concept, value: str) -> Dataset:
-        return self.node(relation, "TEXT", name, (), TextValue=str(value))
+        return content.text(relation, self.code(name), value)
 
     def number(self, name: Concept, value: int, unit: Concept, *children: Dataset) -> Dataset:
-        measured = item(NumericValue=str(value), MeasurementUnitsCodeSequence=self.code(unit))
-        return self.node(_PROPERTIES, "NUM", name, children, MeasuredValueSequence=[measured])
+        return content.number(PROPERTIES, self.code(name), value, self.code(unit), *children)
 
-    def node(
-        self,
-        relation: str | None,
-        kind: str,
-        name: Concept | None,
-        children: Sequence[Dataset],
-        **value: Any,
-    ) -> Dataset:
-        optional = {
-            "RelationshipType": relation,
-            "ConceptNameCodeSequence": name and self.code(name),
-            "ContentSequence": list(children),
-        }
-        return item(ValueType=kind, **value, **{key: v for key, v in optional.items() if v})
-
-    def code(self, concept: Concept) -> list[Dataset]:
+    def code(self, concept: Concept) -> Code:
         if isinstance(concept, int):
-            concept = str(concept), "DCM", _DCM[concept]
-        elif isinstance(concept, Term):
-            coded = (concept.srt, "SRT") if self.legacy_codes else (concept.sct, "SCT")
-            concept = *coded, concept.meaning
-        value, scheme, meaning = concept
-        return [item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)]
+            return Code(str(concept), "DCM", _DCM[concept])
+        if not isinstance(concept, Term):
+            return Code(*concept)
+        if self.legacy_codes:
+            return Code(concept.srt, "SRT", concept.meaning)
+        return Code(concept.sct, "SCT", concept.meaning)

@@ -2,32 +2,42 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-from highdicom import sr
 from pydicom.dataset import Dataset
-from pydicom.sr.coding import Code
 from pydicom.uid import ComprehensiveSRStorage, generate_uid
 
 from densa.dicom.record import ImageRecord
 from densa.grading.assessment import Grade, deciding
 from densa.grading.terms import CATEGORIES, ReportFormat, Side
-from densa.reports import wording
+from densa.reports import content, wording
+from densa.reports.content import CONTAINS, INFERRED, MODIFIER, OBSERVATION, SELECTED, Code
 from densa.reports.header import Subject
 
 _TITLE = Code("126000", "DCM", "Imaging Measurement Report")
 # Under the standard title OHIF draws the groups on the images, and under any other shows the text.
 _TEXT_TITLE = Code("REPORT", wording.PRIVATE_SCHEME, "Breast Density Report")
+_LANGUAGE = Code("121049", "DCM", "Language of Content Item and Descendants")
+_ENGLISH = Code("en-US", "RFC5646", "English (United States)")
+_PROCEDURE = Code("121058", "DCM", "Procedure reported")
+_IMAGING = Code("363679005", "SCT", "Imaging procedure")
+_MEASUREMENTS = Code("126010", "DCM", "Imaging Measurements")
+_GROUP = Code("125007", "DCM", "Measurement Group")
+_TRACKING_NAME = Code("112039", "DCM", "Tracking Identifier")
+_TRACKING_UID = Code("112040", "DCM", "Tracking Unique Identifier")
+_FINDING = Code("121071", "DCM", "Finding")
+_SITE = Code("363698007", "SCT", "Finding Site")
 _BREAST = Code("76752008", "SCT", "Breast")
+_LATERALITY = Code("272741003", "SCT", "Laterality")
 _LATERALITIES = {
     Side.RIGHT: Code("24028007", "SCT", "Right"),
     Side.LEFT: Code("7771000", "SCT", "Left"),
     None: Code("51440002", "SCT", "Bilateral"),
 }
+_SOURCE = Code("260753009", "SCT", "Source")
+_MEASURED_ON = Code("121112", "DCM", "Source of Measurement")
 _PERCENT = Code("%", "UCUM", "%")
 _ONE_TO_FOUR = Code("{1:4}", "UCUM", "range: 1:4")
 _IMAGES = Code("{images}", "UCUM", "images")
 _COMMENT = Code("121106", "DCM", "Comment")
-_CONTAINS = sr.RelationshipTypeValues.CONTAINS
 _STUDY = "Study"
 _USUAL_ROWS = 2048  # for a record of Densa 0.1.0, which has no size
 
@@ -50,81 +60,85 @@ def build(subject: Subject) -> Dataset:
         name = wording.BREASTS[side].meaning
         comment = f"{name}, density {wording.letter(breast.category, breast.borderline)}"
         groups.append(_group(name, breast, side, images, comment))
-    device = sr.DeviceObserverIdentifyingAttributes(
-        uid=subject.device_uid, name=wording.ALGORITHM, model_name=wording.model_version(assessment)
+    measurements = content.container(CONTAINS, _MEASUREMENTS, *groups)
+    report = content.container(
+        None,
+        _TITLE if subject.format is ReportFormat.TID_1500 else _TEXT_TITLE,
+        content.coded(MODIFIER, _LANGUAGE, _ENGLISH),
+        *_observer(subject),
+        content.coded(MODIFIER, _PROCEDURE, _IMAGING),
+        _in_words(subject),  # the template is extensible, and a reader looks here first
+        measurements,
     )
-    root = sr.MeasurementReport(
-        sr.ObservationContext(
-            None, sr.ObserverContext(sr.CodedConcept("121007", "DCM", "Device"), device)
-        ),
-        Code("363679005", "SCT", "Imaging procedure"),
-        groups,
-        title=_TITLE if subject.format is ReportFormat.TID_1500 else _TEXT_TITLE,
-    )[0]
-    # The template is extensible. The result in words goes first, where a reader looks.
-    root.ContentSequence.insert(len(root.ContentSequence) - 1, _in_words(subject))
-    report = Dataset(root)
+    report.ContinuityOfContent = measurements.ContinuityOfContent = "CONTINUOUS"
     report.SOPClassUID = ComprehensiveSRStorage
-    return report
+    return content.with_template(report, "1500")
 
 
-def _in_words(subject: Subject) -> sr.ContainerContentItem:
+def _observer(subject: Subject) -> list[Dataset]:
+    """TID 1002, with TID 1004 for a device."""
+    kind, device = Code("121005", "DCM", "Observer Type"), Code("121007", "DCM", "Device")
+    model = wording.model_version(subject.assessment)
+    return [
+        content.coded(OBSERVATION, kind, device),
+        _uid(Code("121012", "DCM", "Device Observer UID"), subject.device_uid),
+        content.text(OBSERVATION, Code("121013", "DCM", "Device Observer Name"), wording.ALGORITHM),
+        content.text(OBSERVATION, Code("121015", "DCM", "Device Observer Model Name"), model),
+    ]
+
+
+def _uid(name: Code, value: str) -> Dataset:
+    return content.content_item(OBSERVATION, "UIDREF", name, UID=value)
+
+
+def _in_words(subject: Subject) -> Dataset:
     headline, *rest = wording.summary(subject.assessment, subject.predecessor is not None)
-    summary = sr.ContainerContentItem(
-        Code("121111", "DCM", "Summary"), is_content_continuous=False, relationship_type=_CONTAINS
+    return content.container(
+        CONTAINS,
+        Code("121111", "DCM", "Summary"),
+        content.text(CONTAINS, Code("121077", "DCM", "Conclusion"), headline),
+        content.text(CONTAINS, _COMMENT, "\r\n".join(rest)),
     )
-    summary.ContentSequence = sr.ContentSequence(
-        [
-            sr.TextContentItem(Code("121077", "DCM", "Conclusion"), headline, _CONTAINS),
-            sr.TextContentItem(_COMMENT, "\r\n".join(rest), _CONTAINS),
-        ]
-    )
-    return summary
 
 
 def _group(
     name: str, grade: Grade | None, side: Side | None, images: Sequence[ImageRecord], comment: str
-) -> sr.MeasurementsAndQualitativeEvaluations:
-    """OHIF shows five lines of a group: its comment, and then its first numbers."""
-    composition = _coded(wording.BREAST_COMPOSITION)
+) -> Dataset:
+    """TID 1501. OHIF shows five lines of a group: its comment, and then its first numbers."""
     anchors = [_anchor(image, at_top=name == _STUDY) for image in images]
-    measurements, evaluations = [], []
-    if grade:
-        category = _coded(wording.COMPOSITIONS[grade.category])
-        evaluations.append(sr.QualitativeEvaluation(composition, category))
-        for letter, probability in zip(CATEGORIES, grade.probabilities, strict=True):
-            chance = _private(f"P-{letter.upper()}", f"Probability of category {letter}")
-            measurements.append(sr.Measurement(chance, round(100 * probability, 1), _PERCENT))
-        score = _private("SCORE", "Density score, 1 (a) to 4 (d)")
-        measurements.append(
-            sr.Measurement(score, grade.score, _ONE_TO_FOUR, referenced_coordinates=anchors)
-        )
-        if grade.borderline:
-            rival = _private(
-                f"NEAR-{grade.borderline.upper()}", f"Borderline with {grade.borderline}"
-            )
-            mark = _private("BORDERLINE", "Borderline mark")
-            evaluations.append(sr.QualitativeEvaluation(mark, rival))
-    else:
-        graded = _private("GRADED", "Images graded")
-        measurements.append(sr.Measurement(graded, 0, _IMAGES, referenced_coordinates=anchors))
-    group = sr.MeasurementsAndQualitativeEvaluations(
-        sr.TrackingIdentifier(generate_uid(None), name),
-        finding_type=composition,
-        finding_sites=[sr.FindingSite(_BREAST, _LATERALITIES[side])],
-        measurements=measurements,
-        qualitative_evaluations=evaluations,
-        source_images=[
-            sr.SourceImageForMeasurementGroup(image.sop_class_uid, image.sop_uid)
-            for image in images
-        ],
+    laterality = content.coded(MODIFIER, _LATERALITY, _LATERALITIES[side])
+    group = content.container(
+        CONTAINS,
+        _GROUP,
+        content.text(OBSERVATION, _TRACKING_NAME, name),
+        _uid(_TRACKING_UID, generate_uid(None)),
+        content.coded(CONTAINS, _FINDING, _coded(wording.BREAST_COMPOSITION)),
+        content.coded(MODIFIER, _SITE, _BREAST, laterality),
+        *_result(grade, anchors),
+        *(content.image(CONTAINS, _MEASURED_ON, image) for image in images),
+        content.text(CONTAINS, _COMMENT, comment),
     )
-    group[0].ContinuityOfContent = "SEPARATE"  # or dsr2html runs the values together
-    group[0].ContentSequence.append(sr.TextContentItem(_COMMENT, comment, _CONTAINS))
-    return group
+    return content.with_template(group, "1501")
 
 
-def _anchor(image: ImageRecord, at_top: bool) -> sr.CoordinatesForMeasurement:
+def _result(grade: Grade | None, anchors: Sequence[Dataset]) -> list[Dataset]:
+    if not grade:
+        return [content.number(CONTAINS, _private("GRADED", "Images graded"), 0, _IMAGES, *anchors)]
+    items = []
+    for letter, probability in zip(CATEGORIES, grade.probabilities, strict=True):
+        chance = _private(f"P-{letter.upper()}", f"Probability of category {letter}")
+        items.append(content.number(CONTAINS, chance, round(100 * probability, 1), _PERCENT))
+    score = _private("SCORE", "Density score, 1 (a) to 4 (d)")
+    items.append(content.number(CONTAINS, score, grade.score, _ONE_TO_FOUR, *anchors))
+    category = _coded(wording.COMPOSITIONS[grade.category])
+    items.append(content.coded(CONTAINS, _coded(wording.BREAST_COMPOSITION), category))
+    if grade.borderline:
+        rival = _private(f"NEAR-{grade.borderline.upper()}", f"Borderline with {grade.borderline}")
+        items.append(content.coded(CONTAINS, _private("BORDERLINE", "Borderline mark"), rival))
+    return items
+
+
+def _anchor(image: ImageRecord, at_top: bool) -> Dataset:
     """A line on the image's left edge, where it cannot pass for a finding.
 
     OHIF fails on a group without coordinates. It writes the group's text to the right of them,
@@ -132,8 +146,11 @@ def _anchor(image: ImageRecord, at_top: bool) -> sr.CoordinatesForMeasurement:
     """
     rows = image.size[0] if image.size else _USUAL_ROWS
     start, end = (0.02, 0.12) if at_top else (0.68, 0.78)
-    return sr.CoordinatesForMeasurement(
-        "POLYLINE",
-        np.array([(0, round(start * rows)), (0, round(end * rows))], float),
-        sr.SourceImageForRegion(image.sop_class_uid, image.sop_uid),
+    return content.content_item(
+        INFERRED,
+        "SCOORD",
+        _SOURCE,
+        [content.image(SELECTED, _SOURCE, image)],
+        GraphicType="POLYLINE",
+        GraphicData=[0, round(start * rows), 0, round(end * rows)],
     )
