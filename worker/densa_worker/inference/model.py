@@ -17,6 +17,7 @@ from densa_worker.imaging.preprocessing import Crop, network_input
 from densa_worker.imaging.subject import subject_network
 from densa_worker.inference.devices import find_device, inference_precision
 from densa_worker.inference.network import DensityNetwork
+from densa_worker.inference.packing import prepare_for_cpu
 from densa_worker.inference.threads import in_threads
 
 Features = NDArray[np.float32]
@@ -35,7 +36,12 @@ class Model:
         except RuntimeError as error:
             raise DensaError(f"the weights in {folder} do not fit its card's network") from error
         network.eval().requires_grad_(False)
-        network.branches.to(self.device, self.precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        size = self.card.preprocessing.height, self.card.preprocessing.width
+        for branch in network.branches:
+            if self.device.type == "cpu":
+                prepare_for_cpu(branch, self.precision, *size)
+            else:
+                branch.to(self.device, self.precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network = network
         if self.card.preprocessing.version > 1:
             subject_network()  # loaded now, so that the first image does not wait for it
@@ -44,7 +50,7 @@ class Model:
     def embed(
         self, crops: Sequence[Crop], slots: Sequence[Slot], threads: int = 1
     ) -> list[Features]:
-        """Each image's features, in one batch for each branch of the network."""
+        """Each image's features. A GPU takes one batch for each branch of the network."""
         prepare = partial(network_input, enhancement=self.card.preprocessing.enhancement)
         inputs = in_threads(prepare, crops, threads)
         branches = defaultdict(list)
@@ -55,7 +61,8 @@ class Model:
         for branch, indices in branches.items():
             stacked = np.stack([inputs[index] for index in indices])
             batch = torch.from_numpy(stacked).to(self.device, self.precision)
-            rows = self.network.embed(batch, branch).cpu().numpy()
+            parts = batch.split(1) if self.device.type == "cpu" else [batch]
+            rows = torch.cat([self.network.embed(part, branch) for part in parts]).cpu().numpy()
             features.update(zip(indices, rows, strict=True))
         return [features[index] for index in range(len(crops))]
 
