@@ -2,10 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from densa.errors import UnusableImage
 from densa_worker.imaging.pictures import Picture
@@ -15,6 +17,7 @@ MIN_SIDE = 64
 _SKETCH_ROWS = 256
 _RECTANGULAR = 0.94
 _FILM_EDGE = 5
+_LEAST_OVERLAP = 1e-3  # as in OpenCV
 
 
 @dataclass(frozen=True)
@@ -85,12 +88,28 @@ def _find(picture: Picture, version: int, fixed_threshold: float | None = None) 
 def resized(picture: Picture, rows: int, columns: int) -> Picture:
     shrinking = rows <= picture.shape[0] or columns <= picture.shape[1]
     method = cv2.INTER_AREA if shrinking else cv2.INTER_LINEAR
+    if picture.shape[0] > 2.5 * rows and picture.ndim == 2 and picture.dtype == np.float32:
+        # The same averages as OpenCV's, which goes through the rows one pixel at a time.
+        picture = _row_averages(picture.shape[0], rows) @ picture
     if shrinking and (rows > picture.shape[0] or columns > picture.shape[1]):
         # OpenCV averages only when both sides shrink.
         smaller = min(columns, picture.shape[1]), min(rows, picture.shape[0])
         picture = np.asarray(cv2.resize(picture, smaller, interpolation=method))
         method = cv2.INTER_LINEAR
     return np.asarray(cv2.resize(picture, (columns, rows), interpolation=method))
+
+
+@lru_cache(maxsize=64)
+def _row_averages(before: int, after: int) -> csr_array:
+    """The share that each old row has in each new one."""
+    step = before / after
+    tops = step * np.arange(after)[:, None]
+    rows = tops.astype(np.int32) + np.arange(int(step) + 2, dtype=np.int32)
+    overlaps = np.minimum(rows + 1, tops + step) - np.maximum(rows, tops)
+    counts = overlaps > _LEAST_OVERLAP
+    ends = np.append(0, counts.sum(1).cumsum())
+    shares = (overlaps[counts] / step).astype(np.float32)
+    return csr_array((shares, rows[counts], ends), shape=(after, before))
 
 
 def resized_mask(mask: Mask, rows: int, columns: int) -> Mask:
@@ -103,13 +122,18 @@ def disk(diameter: int) -> Mask:
 
 def _without_margins(picture: Picture) -> Picture:
     """Drop the even rows and columns around the picture, so that padding changes nothing."""
-    flat = 0.01 * float(np.ptp(picture))
+    flat = None
     for _ in range(2):  # a white frame first, then the black inside it
+        darkest, brightest = picture.min(axis=0), picture.max(axis=0)
+        flat = flat or 0.01 * float(brightest.max() - darkest.min())
         rows = np.flatnonzero(np.ptp(picture, axis=1) > flat)
-        columns = np.flatnonzero(np.ptp(picture, axis=0) > flat)
+        columns = np.flatnonzero(brightest - darkest > flat)
         if min(len(rows), len(columns)) < MIN_SIDE // 4:
             raise UnusableImage("image is blank")
-        picture = picture[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        inner = picture[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+        if inner.shape == picture.shape:
+            break
+        picture = inner
     return picture
 
 

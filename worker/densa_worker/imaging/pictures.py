@@ -1,5 +1,7 @@
 """From a file to a small picture as a viewer would show it: 0 is black, 1 is white."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,6 +21,7 @@ from densa_worker.imaging.orientation import upright
 Picture = NDArray[Any]
 """Of float32. NumPy's and OpenCV's types do not keep that through arithmetic."""
 WORKING_SIZE = 1400
+_BAND_ROWS = 64
 
 
 def halvings(shape: tuple[int, ...]) -> int:
@@ -26,9 +29,18 @@ def halvings(shape: tuple[int, ...]) -> int:
     return ((max(shape) - 1) // WORKING_SIZE).bit_length() if min(shape) >= 64 else 0
 
 
-def shrink(pixels: Stored) -> Stored:
+def shrink(pixels: Stored, convert: Callable[[Stored], Stored] = np.asarray) -> Stored:
+    """Convert the pixels and bring them within the working size. That is done in bands that fit
+    the processor's cache, so that a large image is read from memory only once."""
+    count = halvings(pixels.shape)
+    height, usable = max(_BAND_ROWS, 2**count), len(pixels) >> count << count
+    bands = (pixels[top : min(top + height, usable)] for top in range(0, usable, height))
+    return np.concatenate([_halved(convert(band), count) for band in bands])
+
+
+def _halved(pixels: Stored, count: int) -> Stored:
     # Halving is OpenCV's fastest reduction, and lands where JPEG 2000's own reductions do.
-    for _ in range(halvings(pixels.shape)):
+    for _ in range(count):
         rows, columns = pixels.shape[0] // 2, pixels.shape[1] // 2
         even = pixels[: 2 * rows, : 2 * columns]
         pixels = cv2.resize(even, (columns, rows), interpolation=cv2.INTER_AREA)
@@ -51,8 +63,11 @@ def _shown(header: Dataset, stream: BinaryIO) -> Picture:
     steps = np.diff(table)
     ordered = min(steps[steps > 0].sum(), -steps[steps < 0].sum()) < 0.02
     stored = decode(header, stream, halvings((header.Rows, header.Columns)) if ordered else 0)
-    indices = _table_indices(_from_lowest_bit(stored, header), header)
-    return upright(table.take(shrink(indices)) if ordered else shrink(table.take(indices)), header)
+    stored = _from_lowest_bit(stored, header)
+    indices = partial(_table_indices, top=len(table) - 1, offset=-lowest_stored(header))
+    if ordered:
+        return upright(table.take(shrink(stored, indices)), header)
+    return upright(shrink(stored, lambda band: table.take(indices(band))), header)
 
 
 def _from_lowest_bit(stored: Stored, header: Dataset) -> Stored:
@@ -67,9 +82,8 @@ def _from_lowest_bit(stored: Stored, header: Dataset) -> Stored:
     return stored if fits else values >> shift
 
 
-def _table_indices(stored: Stored, header: Dataset) -> Stored:
+def _table_indices(stored: Stored, top: int, offset: int) -> Stored:
     """Stored values counted from the lowest, without whatever the unused bits hold."""
-    top, offset = 2**header.BitsStored - 1, -lowest_stored(header)
     if not offset and stored.dtype.kind == "u" and stored.max() <= top:
         return stored
     indices: Stored = (stored.astype(np.uint16) + offset) & top
