@@ -1,6 +1,6 @@
 """Train the bundled subject network: python benchmarks/train_subject.py DATA FILE
 
-DATA holds the training sets and not-mammograms/. The weights are written to FILE.
+DATA holds the training sets and not-mammograms/. The network is written to FILE, as ONNX.
 """
 
 import sys
@@ -11,7 +11,6 @@ import cv2
 from densa.grading.terms import SLOTS
 from densa_node.demo.synthetic import draw_breast
 from densa_training.data.loading import load_picture
-from densa_training.fit.model_folder import half_precision
 from densa_training.subject.examples import Material, small_breasts
 from densa_training.subject.train import train_subject_network
 from harness import scratch
@@ -33,4 +32,4 @@ if __name__ == "__main__":
         subtractions=small_breasts(not_mammograms(data, "subtracted", reserved=False)),
         radiographs=[load_picture(p) for p in not_mammograms(data, "chest", reserved=False)],
     )
-    out.write_bytes(half_precision(train_subject_network(material, EXAMPLES, EPOCHS)))
+    out.write_bytes(train_subject_network(material, EXAMPLES, EPOCHS).as_onnx())

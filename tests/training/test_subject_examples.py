@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 import pytest
+import timm
 import torch
 
 from densa.grading.terms import View
@@ -10,9 +11,10 @@ from densa.model_card import Preprocessing
 from densa_training.fit.augmentation import augment
 from densa_training.fit.recipe import Augmentation
 from densa_training.subject.examples import Material, make_picture, small_breasts
+from densa_training.subject.network import BACKBONE, SubjectNetwork
 from densa_worker.imaging.breast import find_breast
 from densa_worker.imaging.preprocessing import crop_breast
-from densa_worker.imaging.subject import Subject, miniature, subject_network
+from densa_worker.imaging.subject import Subject, miniature, subject_chances, subject_input
 from support.exams import pixels
 
 PICTURE = (pixels(density=0.5) / 4095).astype(np.float32)
@@ -23,9 +25,22 @@ def test_the_bundled_network_names_what_is_drawn(subject, tmp_path):
     cv2.imwrite(str(path := tmp_path / "breast.png"), pixels(density=0.5))
     material, random = Material([small_breasts([path])], [], []), np.random.default_rng(0)
     pictures = (make_picture(subject, material, random) for _ in range(20))
-    inputs = np.stack([miniature(find_breast(picture, 2)) for picture in pictures])
-    named = subject_network()(torch.from_numpy(inputs)).argmax(1)
-    assert (named == list(Subject).index(subject)).sum() >= 17
+    chances = [subject_chances(miniature(find_breast(picture, 2))) for picture in pictures]
+    assert [max(one, key=one.get) for one in chances].count(subject) >= 17
+
+
+def test_opencv_runs_the_exported_network_as_pytorch_does(tmp_path):
+    torch.manual_seed(0)
+    network = SubjectNetwork(timm.create_model(BACKBONE))
+    inputs = subject_input(miniature(find_breast(PICTURE, 2))[None])
+    with torch.no_grad():
+        for _ in range(50):  # gives the batch normalisation its statistics
+            network(torch.from_numpy(inputs))
+        expected = network.eval()(torch.from_numpy(inputs)).numpy()
+    (tmp_path / "subject.onnx").write_bytes(network.as_onnx())
+    exported = cv2.dnn.readNetFromONNX(str(tmp_path / "subject.onnx"))
+    exported.setInput(inputs)
+    assert np.ptp(expected) > 0.1 and exported.forward() == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["display", "markers", "vendor_processing"])

@@ -37,7 +37,7 @@ def breast():
 
 def test_other_weights_need_a_new_version_of_the_preprocessing():
     weights = (files("densa_config") / "checks" / WEIGHTS_FILE).read_bytes()
-    assert hashlib.sha256(weights).hexdigest()[:12] == "991e914925de"
+    assert hashlib.sha256(weights).hexdigest()[:12] == "a4e0db2b850a"
 
 
 def test_an_implant_is_refused_but_a_displaced_one_is_not(breast):

@@ -9,7 +9,8 @@ from torch.nn import functional
 from densa.terminal import progress_bar
 from densa_training.fit.backbones import pretrained_backbone
 from densa_training.subject.examples import Material, make_example
-from densa_worker.imaging.subject import BACKBONE, Subject, SubjectNetwork
+from densa_training.subject.network import BACKBONE, SubjectNetwork
+from densa_worker.imaging.subject import Subject, subject_input
 
 _SHARES = {
     Subject.MAMMOGRAM: 0.48,
@@ -44,7 +45,8 @@ def train_subject_network(material: Material, examples: int, epochs: int) -> Sub
         miniatures = [make_example(subjects[label], material, random) for label in drawing]
         for batch in bar.track(batches, description="Training"):
             inputs = np.stack([_jittered(miniatures[index], random) for index in batch])
-            logits, truth = network(torch.from_numpy(inputs)), torch.from_numpy(labels[batch])
+            logits = network(torch.from_numpy(subject_input(inputs)))
+            truth = torch.from_numpy(labels[batch])
             functional.cross_entropy(logits, truth, label_smoothing=0.02).backward()
             optimiser.step()
             optimiser.zero_grad()

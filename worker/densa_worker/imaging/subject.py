@@ -5,22 +5,21 @@ would also refuse an unfamiliar vendor. It belongs to version 2 of the preproces
 recipe shares it, and other weights need a new version.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
-from functools import cache
 from importlib.resources import files
+from queue import Empty, SimpleQueue
+from typing import Any
 
+import cv2
 import numpy as np
-import timm
-import torch
 from numpy.typing import NDArray
-from safetensors.torch import load
-from torch import Tensor, nn
 
 from densa.errors import UnusableImage
 from densa_worker.imaging.breast import Breast, resized, resized_mask
 
-BACKBONE = "mobilenetv3_small_100.lamb_in1k"
-WEIGHTS_FILE = "subject-2.safetensors"
+WEIGHTS_FILE = "subject-2.onnx"
 ROWS, COLUMNS = 160, 96
 MIN_MAMMOGRAM = 0.7
 """A picture is refused when the probability that it is a plain mammogram is below this."""
@@ -34,27 +33,42 @@ class Subject(StrEnum):
     PADDLE = "a spot paddle"
 
 
-class SubjectNetwork(nn.Module):
-    def __init__(self, backbone: nn.Module) -> None:
-        super().__init__()
-        self.stem = nn.Sequential(backbone.conv_stem, backbone.bn1)  # type: ignore[arg-type]
-        self.blocks: nn.Module = backbone.blocks  # type: ignore[assignment]
-        self.head = nn.Linear(int(backbone.num_features), len(Subject))  # type: ignore[arg-type]
-
-    def forward(self, miniatures: Tensor) -> Tensor:
-        """Miniatures x rows x columns to logits, in the order of `Subject`."""
-        grey = miniatures.float() / 64 - 2
-        images = torch.stack([grey] * 3, -1).permute(0, 3, 1, 2)
-        logits: Tensor = self.head(self.blocks(self.stem(images)).mean((2, 3)))
-        return logits
+_idle_networks: SimpleQueue[cv2.dnn.Net] = SimpleQueue()
 
 
-@cache
-def subject_network() -> SubjectNetwork:
-    """The bundled network. It runs on the CPU in float32, so all workers refuse alike."""
-    network = SubjectNetwork(timm.create_model(BACKBONE))
-    network.load_state_dict(load((files("densa_config") / "checks" / WEIGHTS_FILE).read_bytes()))
-    return network.eval().to(memory_format=torch.channels_last)
+@contextmanager
+def _subject_network() -> Iterator[cv2.dnn.Net]:
+    """A copy of the bundled network that no other thread is using.
+
+    It runs on the CPU in float32, so all workers refuse alike. OpenCV runs it, because PyTorch
+    would spend most of the time on calling its many small layers.
+    """
+    try:
+        network = _idle_networks.get_nowait()
+    except Empty:
+        network = cv2.dnn.readNetFromONNX(str(files("densa_config") / "checks" / WEIGHTS_FILE))
+    try:
+        yield network
+    finally:
+        _idle_networks.put(network)
+
+
+def subject_input(miniatures: NDArray[Any]) -> NDArray[np.float32]:
+    """Miniatures x rows x columns, as three equal channels around zero."""
+    return np.stack([miniatures.astype(np.float32) / 64 - 2] * 3, 1)
+
+
+def subject_chances(picture: NDArray[np.uint8]) -> dict[Subject, float]:
+    """The probability of each subject, for one miniature."""
+    with _subject_network() as network:
+        network.setInput(subject_input(picture[None]))
+        odds = np.exp(network.forward().ravel().astype(np.float64))
+    return dict(zip(Subject, (odds / odds.sum()).tolist(), strict=True))
+
+
+def load_subject_check() -> None:
+    """Load it now, so that the first image does not wait for it."""
+    subject_chances(np.zeros((ROWS, COLUMNS), np.uint8))
 
 
 def miniature(breast: Breast) -> NDArray[np.uint8]:
@@ -64,11 +78,9 @@ def miniature(breast: Breast) -> NDArray[np.uint8]:
     return (255 * np.clip(picture / max(white, 1e-6), 0, 1)).astype(np.uint8)
 
 
-@torch.inference_mode()
 def check_subject(breast: Breast) -> None:
     """Raise `UnusableImage`, naming what the picture seems to show, unless it is a mammogram."""
-    logits = subject_network()(torch.from_numpy(miniature(breast))[None])[0]
-    chances = dict(zip(Subject, logits.softmax(0).tolist(), strict=True))
+    chances = subject_chances(miniature(breast))
     if chances.pop(Subject.MAMMOGRAM) < MIN_MAMMOGRAM:
         likeliest = max(chances, key=chances.__getitem__)
         raise UnusableImage(f"not a gradable mammogram: the picture seems to show {likeliest}")

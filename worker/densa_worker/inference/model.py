@@ -14,7 +14,7 @@ from densa.errors import DensaError
 from densa.grading.terms import Slot
 from densa.model_card import WEIGHTS_FILE, read_card
 from densa_worker.imaging.preprocessing import Crop, network_input
-from densa_worker.imaging.subject import subject_network
+from densa_worker.imaging.subject import load_subject_check
 from densa_worker.inference.devices import find_device, inference_precision
 from densa_worker.inference.network import DensityNetwork
 from densa_worker.inference.packing import prepare_for_cpu
@@ -44,7 +44,7 @@ class Model:
                 branch.to(self.device, self.precision, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.network = network
         if self.card.preprocessing.version > 1:
-            subject_network()  # loaded now, so that the first image does not wait for it
+            load_subject_check()
 
     @torch.inference_mode()
     def embed(
