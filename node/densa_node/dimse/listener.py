@@ -7,6 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import closing
 from functools import partial
 from socketserver import BaseServer, TCPServer
 from typing import Any
@@ -22,6 +23,7 @@ from densa.errors import DensaError
 from densa.logs import describe_fault
 from densa.settings import Settings
 from densa_node.dimse.streaming import MAX_PDU, PduReader, SpoolingProvider
+from densa_node.dimse.waiting import Waiting
 from densa_node.remote.peers import new_entity
 from densa_node.storage.spool import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, Incoming, Refused
 from densa_node.workflow.intake import IDLE_SECONDS, Intake, Transfer
@@ -111,9 +113,10 @@ class _Connection(RequestHandler):
         association.bind(evt.EVT_REJECTED, self._rejected)
         association.bind(evt.EVT_C_STORE, self._store)
         association.bind(evt.EVT_RELEASED, lambda _: self._end(cleanly=True))
-        association.start()
-        association.join()
-        association.dul.join(IDLE_SECONDS)
+        with closing(Waiting(association, self.request)):
+            association.start()
+            association.join()
+            association.dul.join(IDLE_SECONDS)
         self.provider.discard()
         self._end(cleanly=False)
         self.request.close()
