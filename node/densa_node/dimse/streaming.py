@@ -19,10 +19,13 @@ from pynetdicom.dsutils import create_file_meta
 from pynetdicom.pdu_primitives import P_DATA
 
 from densa.dicom.implementation import IMPLEMENTATION_UID, IMPLEMENTATION_VERSION
-from densa_node.storage.spool import PREAMBLE, Incoming
+from densa_node.storage.spool import BLOCK_BYTES, PREAMBLE, Incoming
 
 MAX_PDU = 2**20
 _P_DATA = 4
+_HEAD = struct.Struct(">BxLLxB")
+"""A PDU's type and length; and for P-DATA, its first item's length and control header."""
+_SHORTEST_PDU = 10
 _COMMAND, _LAST = 1, 2  # bits of the message control header, PS3.8 E.2
 
 
@@ -98,37 +101,51 @@ class PduReader:
             return self._spool(incoming) if incoming else self._read(count)
         if count > MAX_PDU + 1024:
             raise OSError("PDU is larger than was agreed")
-        ahead, self._ahead = self._ahead, b""
+        ahead, self._ahead = self._ahead[:count], b""
         return bytearray(ahead) + self._read(count - len(ahead))
 
     def _spool(self, incoming: Incoming) -> bytearray:
         """Returns the header of the first PDU that pynetdicom has to see."""
-        buffer, filled = memoryview(bytearray(MAX_PDU)), 0
+        buffer, filled = memoryview(bytearray(BLOCK_BYTES + MAX_PDU + _HEAD.size)), 0
         until = time.monotonic() + 1  # pynetdicom's idle timer needs a PDU now and then
-        while len(header := self._read(6)) == 6:
-            kind, length = struct.unpack(">BxL", header)
-            if kind != _P_DATA or not 6 < length <= MAX_PDU or time.monotonic() > until:
-                break
-            start, size = self._read(6), length - 6
+        # Each fragment is read together with the head of the next, which is then written over.
+        got = self._fill_with_head(buffer[: _HEAD.size])
+        while got == _HEAD.size and time.monotonic() < until:
+            kind, length, item_length, control = _HEAD.unpack_from(buffer, filled)
             # One item that fills the PDU, and is neither a command nor the last fragment.
-            if len(start) < 6 or struct.unpack(">LxB", start) != (length - 4, 0):
-                self._ahead = bytes(start)
+            if (kind, item_length, control) != (
+                _P_DATA,
+                length - 4,
+                0,
+            ) or not 6 < length <= MAX_PDU:
                 break
-            if filled + size > MAX_PDU:
-                incoming.write(buffer[:filled])
-                filled = 0
-            filled += self._fill(buffer[filled : filled + size])
+            size = length - 6
+            while filled >= (rest := incoming.rest_of_block):
+                incoming.write(buffer[:rest])
+                buffer[: filled - rest] = buffer[rest:filled]
+                filled -= rest
+            got = self._fill_with_head(buffer[filled : filled + size + _HEAD.size]) - size
+            filled += size + min(got, 0)
         incoming.write(buffer[:filled])
-        return header
+        head = bytearray(buffer[filled : filled + max(got, 0)])
+        self._ahead = bytes(head[6:])
+        return head[:6]
+
+    def _fill_with_head(self, view: memoryview) -> int:
+        """Fill a view whose last bytes are the head of a PDU. That of an abort is shorter."""
+        filled = self._fill(view, len(view) - _HEAD.size + _SHORTEST_PDU)
+        if filled < len(view) and view[-_HEAD.size] == _P_DATA:
+            filled += self._fill(view[filled:], len(view) - filled)
+        return filled
 
     def _read(self, count: int) -> bytearray:
         data = bytearray(count)
-        filled = self._fill(memoryview(data))
+        filled = self._fill(memoryview(data), count)
         return data if filled == count else data[:filled]
 
-    def _fill(self, view: memoryview) -> int:
-        """Less than all of it only when the peer has closed the connection."""
+    def _fill(self, view: memoryview, least: int) -> int:
+        """Fewer bytes than `least` only when the peer has closed the connection."""
         filled = 0
-        while filled < len(view) and (received := self._connection.recv_into(view[filled:])):
+        while filled < least and (received := self._connection.recv_into(view[filled:])):
             filled += received
         return filled

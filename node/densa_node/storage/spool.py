@@ -23,7 +23,8 @@ OUT_OF_RESOURCES = 0xA700
 CANNOT_UNDERSTAND = 0xC000
 PROCESSING_FAILURE = 0x0110
 PREAMBLE = bytes(128) + b"DICM"
-_CHECK_BYTES = 4 * 2**20
+BLOCK_BYTES = 2**20
+_CHECK_BYTES = 4 * BLOCK_BYTES
 _NAME, _MARK = r"[0-9a-f]{32}\.dcm", ".densa-pending"
 
 
@@ -96,6 +97,11 @@ class Incoming:
     @property
     def is_empty(self) -> bool:
         return not self._size
+
+    @property
+    def rest_of_block(self) -> int:
+        """How many bytes would end the file at a whole block. Linux caches those fastest."""
+        return BLOCK_BYTES - self._size % BLOCK_BYTES
 
     @property
     def checksum(self) -> str:
