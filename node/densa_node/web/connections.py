@@ -9,11 +9,14 @@ from densa_node.workflow.intake import IDLE_SECONDS
 
 STRANGER_SECONDS = 10
 """For all of a request's headers, and for a pause in a body from someone who is not known."""
+_READ_BYTES = 2**20
 
 
 class WatchedConnection(H11Protocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        # asyncio reads a quarter of this at a time, and each read goes through the whole stack.
+        transport.max_size = _READ_BYTES  # type: ignore[attr-defined]
         self._active_at, self._unsent = self.loop.time(), 0
         self._watch()
 

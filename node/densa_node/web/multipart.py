@@ -50,13 +50,14 @@ async def receive_parts(
     reader, whole = _Reader(transfer, boundary, check), False
     try:
         async with slots:
-            pending = bytearray()
+            pending, size = [], 0
             async for chunk in request.stream():
-                pending += chunk
-                if len(pending) >= _HAND_OVER:
-                    await run_in_threadpool(reader.feed, bytes(pending))
-                    pending.clear()
-            await run_in_threadpool(reader.feed, bytes(pending))
+                pending.append(chunk)
+                size += len(chunk)
+                if size >= _HAND_OVER:
+                    await run_in_threadpool(reader.feed, b"".join(pending))
+                    pending, size = [], 0
+            await run_in_threadpool(reader.feed, b"".join(pending))
             whole = reader.ended
     except (MultipartParseError, ClientDisconnect):
         pass
