@@ -33,6 +33,7 @@ from densa_node.storage.ledger import NotFound
 from densa_node.storage.rows import ComparisonRow, Promotion
 
 _LATEST_FIRST = select(Promotion).order_by(Promotion.id.desc())
+_LATEST = _LATEST_FIRST.limit(1)
 
 
 class TrainingSummary(Frozen):
@@ -101,7 +102,7 @@ class Models:
         return None
 
     def active_name(self, session: Session) -> str:
-        promotion = session.scalar(_LATEST_FIRST.limit(1))
+        promotion = session.scalar(_LATEST)
         return promotion.name if promotion else self.initial.name
 
     def serving(self) -> str:
@@ -122,7 +123,7 @@ class Models:
         return [self._read(one, _modified(one)) for one in (*bundled_models().values(), *added)]
 
     def _usable_active(self, session: Session) -> ModelRef | None:
-        if not (promotion := session.scalar(_LATEST_FIRST.limit(1))):
+        if not (promotion := session.scalar(_LATEST)):
             return self.initial
         return next((model for model in self.all() if model.name == promotion.name), None)
 
@@ -228,7 +229,7 @@ class Models:
     def roll_back(self, actor: str, to: str | None = None) -> str:
         """Returns the name of the model that is active then. It must be `to`, if that is given."""
         with self.ledger.writing() as session:
-            if not (promotion := session.scalar(_LATEST_FIRST.limit(1))):
+            if not (promotion := session.scalar(_LATEST)):
                 raise DensaError("no model has been promoted, so there is nothing to roll back")
             session.delete(promotion)
             name = self.active_name(session)

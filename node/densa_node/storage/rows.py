@@ -82,6 +82,11 @@ class Study(Row):
     __tablename__ = "studies"
     __table_args__ = (
         Index("ix_studies_due", "due_at", **_where("due_at IS NOT NULL")),
+        Index(
+            "ix_studies_ready",
+            *("age", "due_at"),
+            **_where("due_at IS NOT NULL AND lease_id IS NULL AND unexamined = 0"),
+        ),
         Index("ix_studies_lease", "lease_id", **_where("lease_id IS NOT NULL")),
         Index("ix_studies_purge", "state", "finished_at", **_where("purged = 0 AND keep = 0")),
         Index("ix_studies_finished", "finished_at", **_where("keep = 0")),
@@ -110,6 +115,8 @@ class Study(Row):
     """Days old on arrival. The youngest work goes first."""
     trial: Mapped[bool] = mapped_column(default=False)
     """Uploaded to try the node. It shares nothing with a real study of the same exam."""
+    unexamined: Mapped[bool] = mapped_column(server_default=false(), deferred=True)
+    """Whether an image of it is pending. `storage.triggers` keeps it, for queries alone."""
 
     state: Mapped[str] = mapped_column(index=True, default=State.WAITING)
     reason: Mapped[str | None]
@@ -205,6 +212,9 @@ class Image(Row):
     __tablename__ = "images"
     __table_args__ = (
         Index("ix_images_pending", "attempts", "age", "id", **_where("pending = 1")),
+        Index("ix_images_unexamined", "study_id", **_where("pending = 1")),
+        Index("ix_images_contested", "study_id", **_where("contested = 1")),
+        Index("ix_images_disowned", "study_id", **_where("disowned = 1")),
         Index("ix_images_lease", "lease_id", **_where("lease_id IS NOT NULL")),
         Index(
             "ix_images_held",

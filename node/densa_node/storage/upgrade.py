@@ -14,10 +14,11 @@ from sqlalchemy import Connection
 from densa.errors import DensaError
 from densa.files import sync_folder
 from densa_node.storage.database import LedgerDamaged, open_engine
+from densa_node.storage.triggers import create_triggers, drop_triggers
 
 log = logging.getLogger(__name__)
 
-REVISIONS = ("1", "2", "3", "4", "5")
+REVISIONS = ("1", "2", "3", "4", "5", "6")
 """Every revision that this release can open, the current one last."""
 COPY_DAYS = 30
 SCRIPTS = "densa_node.storage:migrations"
@@ -93,7 +94,9 @@ def upgrade(path: Path, scripts: str = SCRIPTS) -> None:
         before = _row_counts(connection) if revision else None
         last_ids = _last_ids(connection) if revision else []
         config.attributes["connection"] = connection
+        drop_triggers(connection)
         command.upgrade(config, "head")
+        create_triggers(connection)
         for table, last in last_ids:  # a rebuilt table would give deleted studies' IDs again
             connection.exec_driver_sql("DELETE FROM sqlite_sequence WHERE name = ?", (table,))
             connection.exec_driver_sql("INSERT INTO sqlite_sequence VALUES (?, ?)", (table, last))

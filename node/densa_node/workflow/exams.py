@@ -2,15 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 
+from sqlalchemy import bindparam, select
+
 from densa.dicom.record import ImageRecord
 from densa.grading.assembly import Copy, Exam, assemble, identity_source
 from densa.grading.assessment import Assessment
 from densa.grading.failure import Failure
 from densa.reports.identity import identity_of
+from densa_node.storage.ledger import session_of
 from densa_node.storage.rows import Image, Study
 
 PROBABILITY_NOISE = 0.02
 """A probability can move this much between two runs on the same picture."""
+MOST_FOR_COMPLETE = 100
+"""A study with more objects always waits for its quiet time. To read them all after each
+transfer would cost the square of their number."""
+_BEYOND_MOST = (
+    select(Image.id).where(Image.study_id == bindparam("study")).offset(MOST_FOR_COMPLETE).limit(1)
+)
 
 
 class HeldCopy(Copy):
@@ -47,6 +56,8 @@ def _assembled(images: Iterable[Image]) -> StudyExam:
 def is_complete(study: Study) -> bool:
     """Whether nothing more is to be expected: the best kind of image is in for all four views,
     and a correction that has reached one of them has reached them all."""
+    if session_of(study).scalar(_BEYOND_MOST, {"study": study.id}):
+        return False
     exam, graded = readable_exam_of(study), max(study.chosen or [0])
     replaced = {image.sop_uid for image in study.images if image.replaced}
     corrected = {copy.id > graded and copy.record.sop_uid in replaced for copy in exam.chosen}

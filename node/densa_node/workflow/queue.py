@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from sqlalchemy import ColumnElement, exists, func, select, text, update
+from sqlalchemy import Double, Integer, String, bindparam, func, select, text, update
 from sqlalchemy.orm import Session
 
 from densa.grading.failure import Cause, Failure
@@ -37,16 +37,33 @@ log = logging.getLogger(__name__)
 PENDING = text("images.pending = 1")
 _REVIEWS_AT_ONCE = 50
 
+# These run many times for each study, and building one takes longer than running it.
+_NOW, _MOST = bindparam("now", type_=Double), bindparam("most", type_=Integer)
+_LEASE = bindparam("lease", type_=String)
+_IS_UNCLAIMED = Image.lease_id.is_(None) & (Image.retry_at <= _NOW) & PENDING
+# Through a function, so that SQLite goes by the index of the ready studies and no other.
+_IS_READY = (
+    Study.due_at.is_not(None)
+    & (func.abs(Study.due_at) <= _NOW)
+    & Study.lease_id.is_(None)
+    & ~Study.unexamined
+)
+_NEXT_STUDY = select(Study).where(_IS_READY).order_by(Study.age, Study.due_at).limit(1)
+_NEXT_IMAGES = (
+    select(Image).where(_IS_UNCLAIMED).order_by(Image.attempts, Image.age, Image.id).limit(_MOST)
+)
+_COUNTS = select(
+    *(
+        select(func.count()).select_from(rows.limit(_MOST).subquery()).scalar_subquery()
+        for rows in (select(Image.id).where(_IS_UNCLAIMED), select(Study.id).where(_IS_READY))
+    )
+)
+_LEASED_IMAGES = select(Image).where(Image.lease_id == _LEASE)
+_LEASED_STUDY = select(Study).where(Study.lease_id == _LEASE)
+_OVERDUE = select(LeaseRow.id).where(LeaseRow.expires_at < _NOW)
+_ALL = -1  # as a limit
+
 T = TypeVar("T")
-
-
-def _is_unclaimed(now: float) -> ColumnElement[bool]:
-    return Image.lease_id.is_(None) & (Image.retry_at <= now) & PENDING
-
-
-def _is_ready(now: float) -> ColumnElement[bool]:
-    unexamined = exists().where(Image.study_id == Study.id, Image.pending.is_not(False))
-    return (Study.due_at <= now) & Study.lease_id.is_(None) & ~unexamined
 
 
 class WorkQueue:
@@ -77,21 +94,22 @@ class WorkQueue:
 
     def leases_waiting(self) -> int:
         """A lease is a study to conclude, or a batch of images."""
-        now, workers = self.ledger.now(), self.workers()
-        with self.ledger.reading() as session:
-            images = session.scalar(select(func.count(Image.id)).where(_is_unclaimed(now))) or 0
-            studies = session.scalar(select(func.count(Study.id)).where(_is_ready(now))) or 0
+        workers, (images, studies) = self.workers(), self._count(_ALL)
         batch = max((worker.batch for worker in workers), default=CPU_BATCH)
         slots = sum(worker.slots for worker in workers)
         return studies + max(math.ceil(images / batch), min(images, slots))
 
     def waiting(self, most: int) -> int:
         """How many pieces of work could be claimed now, up to `most`."""
-        now = self.ledger.now()
+        return min(most, sum(self._count(most)))
+
+    def _count(self, most: int) -> tuple[int, int]:
+        """The images and the studies that can be claimed, each up to `most`."""
         with self.ledger.reading() as session:
-            images = select(Image.id).where(_is_unclaimed(now)).limit(most)
-            studies = select(Study.id).where(_is_ready(now)).limit(most)
-            return min(most, sum(len(session.scalars(query).all()) for query in (images, studies)))
+            images, studies = session.execute(
+                _COUNTS, {"now": self.ledger.now(), "most": most}
+            ).one()
+        return images, studies
 
     def claim(self, worker: Worker) -> Lease | None:
         self._workers[worker.name] = worker, self.ledger.now()
@@ -99,9 +117,8 @@ class WorkQueue:
             # Many studies that need no worker must not keep senders from the ledger.
             with self.ledger.writing(durable=False) as session:
                 model = self._active_model(session)
-                ready = select(Study).where(_is_ready(self.ledger.now()))
                 for _ in range(_REVIEWS_AT_ONCE):
-                    study = session.scalar(ready.order_by(Study.age, Study.due_at).limit(1))
+                    study = session.scalar(_NEXT_STUDY, {"now": self.ledger.now()})
                     if not study:
                         return self._lease_images(session, worker, model)
                     with self._life.contained(study):
@@ -124,7 +141,7 @@ class WorkQueue:
                 return
             if outcome and lease.image_ids:
                 self._record_features(session, lease, outcome)
-            elif outcome and (study := session.scalar(select(Study).filter_by(lease_id=lease_id))):
+            elif outcome and (study := session.scalar(_LEASED_STUDY, {"lease": lease_id})):
                 with self._life.contained(study):
                     self._record_conclusion(study, outcome)
             session.flush()
@@ -135,8 +152,7 @@ class WorkQueue:
     def expire(self) -> None:
         """Requeue the work of workers that have gone silent."""
         with self.ledger.reading() as session:
-            overdue = select(LeaseRow.id).where(LeaseRow.expires_at < self.ledger.now())
-            expired = session.scalars(overdue).all()
+            expired = session.scalars(_OVERDUE, {"now": self.ledger.now()}).all()
         for lease_id in expired:
             self.finish(lease_id, Outcome(failure="the worker was lost"))
 
@@ -157,9 +173,8 @@ class WorkQueue:
     def _lease_images(self, session: Session, worker: Worker, model: ModelRef) -> Lease | None:
         """A batch only when there is a queue; an image that has failed goes last, and alone."""
         slots = sum(known.slots for known in self.workers()) or 1
-        queue = select(Image).where(_is_unclaimed(self.ledger.now()))
-        queue = queue.order_by(Image.attempts, Image.age, Image.id).limit(worker.batch * slots)
-        first = session.scalars(queue).all()
+        wanted = {"now": self.ledger.now(), "most": worker.batch * slots}
+        first = session.scalars(_NEXT_IMAGES, wanted).all()
         images = [i for i in first[: len(first) // slots] if not i.attempts] or first[:1]
         for image in images:
             image.pending = bool(image.file) and image.is_readable  # its review says what is wrong
@@ -204,7 +219,7 @@ class WorkQueue:
         return Lease(id=lease_id, model=model, job=job)
 
     def _record_features(self, session: Session, lease: LeaseRow, outcome: Outcome) -> None:
-        for image in session.scalars(select(Image).filter_by(lease_id=lease.id)):
+        for image in session.scalars(_LEASED_IMAGES, {"lease": lease.id}):
             if outcome.failure:
                 found = ImageFeatures(failure=Failure(cause=Cause.WORKER, message=outcome.failure))
             else:
