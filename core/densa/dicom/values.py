@@ -3,27 +3,30 @@
 import math
 import re
 from datetime import date
+from functools import lru_cache
 from typing import Any
 
 from pydicom.dataset import Dataset
 from pydicom.errors import BytesLengthException
 from pydicom.sequence import Sequence
+from pydicom.tag import Tag
 
 Attribute = str | int
 """A keyword or a tag."""
+_tag = lru_cache(maxsize=1024)(Tag)  # pydicom first tries to read a keyword as a number
 
 
 def texts(dataset: Dataset, attribute: Attribute) -> list[str]:
     """An attribute's values as stripped strings; none when it is absent, empty or no text."""
-    if attribute not in dataset:
+    if (tag := _tag(attribute)) not in dataset:
         return []
     try:
-        element = dataset[attribute]
+        element = dataset[tag]
     except BytesLengthException:
         return []
-    if element.is_empty or element.VR == "SQ":
+    if element.VR == "SQ" or not (count := element.VM):
         return []
-    values = element.value if element.VM > 1 else [element.value]
+    values = element.value if count > 1 else [element.value]
     if isinstance(element.value, bytes):  # a private attribute, or one written with the wrong VR
         values = element.value.decode("latin-1").split("\\")
     return [str(value).strip(" \0") for value in values]
