@@ -19,6 +19,9 @@ from densa.protocol.work import ModelRef, Outcome
 from densa_worker.inference.job import run_job
 from densa_worker.inference.model import Model
 
+_NICENESS = 8
+"""Senders and the console come first. Retraining has 19, and so comes after this."""
+
 
 def _warm_model(wanted: ModelRef, device: str) -> Model:
     model = Model(wanted.folder, device)
@@ -35,6 +38,7 @@ def serve(pipe: Connection, device: str, threads: int) -> None:
     # The parent decides when to stop, so that work in hand is finished first.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    os.nice(_NICENESS)
     quieten_pydicom()
     torch.set_num_threads(1)
     cv2.setNumThreads(1)
