@@ -19,8 +19,7 @@ from support.peers import real_data
 
 SETTINGS = Preprocessing(height=288, width=192, version=PREPROCESSING_VERSION)
 SHAPE = 768, 624
-RANDOM = np.random.default_rng(0)
-NOISE = RANDOM.standard_normal(SHAPE).astype(np.float32)
+NOISE = np.random.default_rng(0).standard_normal(SHAPE).astype(np.float32)
 
 
 def drawn(view="CC"):
@@ -126,57 +125,68 @@ def slice_of_a_head():
     return inside * (0.5 + cv2.GaussianBlur(NOISE, (0, 0), 5))
 
 
+NO_AIR, NO_WALL, TEXTURE = (
+    "no air around a breast",
+    "no chest wall",
+    "texture is not that of tissue",
+)
+OUTLINE, NO_BREAST = "outline is not that of a breast", "no breast found"
+LEARNED = "seems to show something other than a whole breast"
+
+
 @pytest.mark.parametrize(
-    "picture",
+    ("picture", "reason"),
     [
-        lambda: np.zeros(SHAPE),
-        lambda: np.full(SHAPE, 0.5),
-        lambda: RANDOM.random(SHAPE),
-        lambda: 0.5 + 0.02 * NOISE,
-        lambda: 0.5 + 4 * cv2.GaussianBlur(NOISE, (0, 0), 12),
-        lambda: np.tile(np.linspace(1, 0, SHAPE[1]), (SHAPE[0], 1)),
-        lambda: (drawn() > 0) * (0.5 + 0.1 * NOISE),
-        text,
-        lambda: phantom(semicircle=False),
-        lambda: phantom(semicircle=True),
-        slice_of_a_head,
-        lambda: drawn()[280:480, 100:300],
-        lambda: np.pad(drawn()[280:480, 100:300], ((280, 280), (0, 400))),
-        lambda: 1 - drawn(),
-        lambda: np.ones((1, 2)),
+        (lambda: np.zeros(SHAPE), "blank"),
+        (lambda: np.full(SHAPE, 0.5), "blank"),
+        (lambda: np.random.default_rng(1).random(SHAPE), NO_AIR),
+        (lambda: 0.5 + 0.02 * NOISE, NO_AIR),
+        (lambda: 0.5 + 4 * cv2.GaussianBlur(NOISE, (0, 0), 12), NO_AIR),
+        (lambda: np.tile(np.linspace(1, 0, SHAPE[1]), (SHAPE[0], 1)), "blank"),
+        (lambda: (drawn() > 0) * (0.5 + 0.1 * NOISE), TEXTURE),
+        (text, {1: NO_BREAST, 2: OUTLINE}),
+        (lambda: phantom(semicircle=False), NO_AIR),
+        (lambda: phantom(semicircle=True), TEXTURE),
+        (slice_of_a_head, NO_WALL),
+        (lambda: drawn()[280:480, 100:300], NO_AIR),
+        (lambda: np.pad(drawn()[280:480, 100:300], ((280, 280), (0, 400))), NO_AIR),
+        (lambda: 1 - drawn(), NO_AIR),
+        (lambda: np.ones((1, 2)), "too small"),
     ],
 )
 @pytest.mark.parametrize("version", [1, 2])
-def test_what_is_not_a_breast_is_refused(picture, version):
-    with pytest.raises(UnusableImage):
+def test_what_is_not_a_breast_is_refused(picture, reason, version):
+    with pytest.raises(
+        UnusableImage, match=reason[version] if isinstance(reason, dict) else reason
+    ):
         crop(picture(), settings=SETTINGS.model_copy(update={"version": version}))
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("name", "as_it_is", "enlarged"),
     [
-        "CT_small",
-        "MR_small",
-        "examples_overlay",
-        "JPEG2000",
-        "image_dfl",
-        "liver_1frame",
-        "examples_rgb_color",
+        ("CT_small", NO_WALL, NO_AIR),
+        ("MR_small", LEARNED, LEARNED),
+        ("examples_overlay", OUTLINE, LEARNED),
+        ("JPEG2000", NO_WALL, NO_WALL),
+        ("image_dfl", NO_AIR, NO_AIR),
+        ("liver_1frame", TEXTURE, TEXTURE),
+        ("examples_rgb_color", OUTLINE, OUTLINE),
     ],
 )
 @pytest.mark.parametrize("size", [None, (800, 1000), (1000, 1000)])
-def test_other_anatomy_is_refused(name, size):
+def test_other_anatomy_is_refused(name, as_it_is, enlarged, size):
     array = pydicom.dcmread(
         Path(pydicom.__file__).parent / f"data/test_files/{name}.dcm"
     ).pixel_array
     grey = (array.mean(2) if array.ndim == 3 else array).astype(np.float32)
     grey = (grey - grey.min()) / np.ptp(grey)
-    with pytest.raises(UnusableImage):
+    with pytest.raises(UnusableImage, match=enlarged if size else as_it_is):
         crop(cv2.resize(grey, size) if size else grey)
 
 
 def test_the_test_pattern_is_refused_by_its_pixels_alone():
-    with pytest.raises(UnusableImage):
+    with pytest.raises(UnusableImage, match=NO_BREAST):
         crop(read_dicom(real_data("vendor-dicom") / "test-pattern-as-r-cc.dcm"))
 
 
