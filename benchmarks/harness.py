@@ -3,6 +3,7 @@
 import copy
 import os
 import shutil
+import socket
 import statistics
 import subprocess
 import sys
@@ -15,7 +16,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from socketserver import TCPServer
 
+import hl7
 import imagecodecs
 import psutil
 import requests
@@ -137,6 +140,27 @@ class Sink:
             self.reports.setdefault(event.dataset.StudyInstanceUID, []).append(event.dataset)
             self._arrival.notify_all()
         return 0
+
+
+class Ris(Sink):
+    """Acknowledges HL7 messages, and notes the study that each is about."""
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        with TCPServer(("127.0.0.1", self.port), self._answer) as server:  # type: ignore[arg-type]
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            yield
+            server.shutdown()
+
+    def _answer(self, connection: socket.socket, *_: object) -> None:
+        content = b""
+        while not content.endswith(b"\x1c\r") and (chunk := connection.recv(2**16)):
+            content += chunk
+        message = hl7.parse(content[1:-2].decode())
+        connection.sendall(b"\x0b" + str(message.create_ack()).encode() + b"\x1c\r")
+        with self._arrival:
+            self.reports[message["PID.3"]] = []  # the patient's ID is the study's UID
+            self._arrival.notify_all()
 
 
 @contextmanager

@@ -9,14 +9,17 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import harness
+from densa.model_card import DEFAULT
 from densa_node.demo.run import free_port
 from harness import (
     HEADERS,
     SMALL_SIZE,
+    Ris,
     Server,
     Sink,
     densa,
@@ -27,6 +30,7 @@ from harness import (
     write_study,
 )
 from support.processes import DENSA, eventually, listening
+from untrained import untrained_model
 
 
 def _figures(measured: tuple[float, float]) -> str:
@@ -42,14 +46,34 @@ def race() -> Iterator[str]:
         install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target"]
         subprocess.run([*install, str(folder), *decoders], check=True, capture_output=True)
         command = [sys.executable, Path(__file__).with_name("baseline.py"), folder, port, sink.port]
-        with running(command, {"PYTHONPATH": folder}) as process, densa() as node:
+        heats = {
+            DEFAULT: ("raw", "jpeg-lossless", "jpeg2000"),
+            str(untrained_model("two-view-resnet50", folder)): ("raw",),
+        }
+        with running(command, {"PYTHONPATH": folder}) as process:
             eventually(partial(listening, port))
-            for codec in ("raw", "jpeg-lossless", "jpeg2000"):
-                exam, send = drawn_exam(codec), partial(storescu, codec=codec)
-                theirs, ours = (n.measure(exam, send) for n in (Server(port, sink, process), node))
-                ratios = f"{theirs[0] / ours[0]:.1f}x | {ours[1] / theirs[1]:.1f}x"
-                yield f"{codec} | baseline {_figures(theirs)} | Densa {_figures(ours)} | {ratios}"
+            for model, codecs in heats.items():
+                with densa("--model", model) as node:
+                    for codec in codecs:
+                        row = _side_by_side(Server(port, sink, process), node, codec)
+                        yield f"{Path(model).name}, {codec} | {row}"
     sink.stop()
+
+
+def _side_by_side(baseline: Server, node: Server, codec: str) -> str:
+    exam, send = drawn_exam(codec), partial(storescu, codec=codec)
+    theirs, ours = (server.measure(exam, send) for server in (baseline, node))
+    ratios = f"{theirs[0] / ours[0]:.1f}x | {ours[1] / theirs[1]:.1f}x"
+    return f"baseline {_figures(theirs)} | Densa {_figures(ours)} | {ratios}"
+
+
+def delivery() -> Iterator[str]:
+    """Small studies, until their result has arrived by each transport."""
+    ris = Ris()
+    with ris.listening(), densa("--send-to", f"hl7://127.0.0.1:{ris.port}") as node:
+        exam = drawn_exam("raw", SMALL_SIZE)
+        yield f"C-STORE | {_figures(node.measure(exam))}"
+        yield f"HL7 | {_figures(replace(node, sink=ris).measure(exam))}"
 
 
 def inputs() -> Iterator[str]:

@@ -7,8 +7,8 @@ import sys
 from importlib import import_module
 
 BENCHMARKS = {
-    "node_speed": ("race", "inputs", "receiving", "carriers", "assess", "start_up"),
-    "node_scale": ("senders", "ledger", "memory"),
+    "node_speed": ("race", "inputs", "receiving", "delivery", "carriers", "assess", "start_up"),
+    "node_scale": ("senders", "large_study", "claiming", "ledger", "upgrade", "memory"),
     "model_speed": ("training", "training_memory", "inference", "worker", "image_cost"),
 }
 
