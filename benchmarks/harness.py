@@ -190,6 +190,7 @@ class Server:
     ) -> float:
         """Seconds from the first byte to the last report."""
         os.sync()
+        time.sleep(0.1)  # for whatever follows the last report
         start = time.perf_counter()
         with ThreadPoolExecutor(senders) as threads:
             if not all(
@@ -202,12 +203,7 @@ class Server:
     def measure(
         self, exam: Sequence[Dataset], send: Callable[[int, list[Path]], bool] = storescu
     ) -> tuple[float, float]:
-        """The median seconds for a study alone, and studies an hour in a burst from three senders."""
-        seconds = []
-        for count in (2, 1, 1, 1, 1, 1, 9):
-            with scratch() as folder:
-                seconds.append(self.timed([write_study(exam, folder) for _ in range(count)], send))
-        return statistics.median(seconds[1:-1]), 9 * 3600 / seconds[-1]
+        return in_turns([self], exam, send)[0]
 
     def wait_for_workers(self, count: int = 1) -> None:
         def ready() -> bool:
@@ -216,6 +212,19 @@ class Server:
             return not count or (len(workers) >= count and status == "ok")
 
         eventually(ready, 300)
+
+
+def in_turns(
+    servers: Sequence[Server], exam: Sequence[Dataset], send: Callable[[int, list[Path]], bool]
+) -> list[tuple[float, float]]:
+    """Each one's median seconds for a study alone, and its studies an hour in a burst from three
+    senders. They take turns at the same files, because a machine's speed drifts."""
+    heats = []
+    for count in (2, *[1] * 9, 9):
+        with scratch() as folder:
+            studies = [write_study(exam, folder) for _ in range(count)]
+            heats.append([server.timed(studies, send) for server in servers])
+    return [(statistics.median(own[1:-1]), 9 * 3600 / own[-1]) for own in zip(*heats, strict=True)]
 
 
 @contextmanager

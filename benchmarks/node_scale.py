@@ -51,8 +51,11 @@ def memory() -> Iterator[str]:
 def senders() -> Iterator[str]:
     with densa() as node:
         _burst(node, 3, 3)
-        for count in (3, 30):
-            yield f"{count} senders, 30 full-size studies | {_burst(node, 30, count, (4096, 3328)):.3f} s a study"
+        seconds = dict.fromkeys((3, 30), 0.0)
+        for count in (3, 30, 30, 3):  # in this order, a drift of the machine's speed cancels
+            seconds[count] += _burst(node, 30, count, (4096, 3328)) / 2
+        for count, mean in seconds.items():
+            yield f"{count} senders, 30 full-size studies | {mean:.3f} s a study"
 
 
 def large_study() -> Iterator[str]:

@@ -24,6 +24,7 @@ from harness import (
     Sink,
     densa,
     drawn_exam,
+    in_turns,
     running,
     scratch,
     storescu,
@@ -62,7 +63,7 @@ def race() -> Iterator[str]:
 
 def _side_by_side(baseline: Server, node: Server, codec: str) -> str:
     exam, send = drawn_exam(codec), partial(storescu, codec=codec)
-    theirs, ours = (server.measure(exam, send) for server in (baseline, node))
+    theirs, ours = in_turns([baseline, node], exam, send)
     ratios = f"{theirs[0] / ours[0]:.1f}x | {ours[1] / theirs[1]:.1f}x"
     return f"baseline {_figures(theirs)} | Densa {_figures(ours)} | {ratios}"
 
@@ -145,28 +146,22 @@ def receiving() -> Iterator[str]:
 
 
 def carriers() -> Iterator[str]:
-    codecs = {
-        codec: (drawn_exam(codec), partial(storescu, codec=codec))
-        for codec in ("raw", "jpeg-lossless")
-    }
-    with densa() as node:
-        for codec, load in codecs.items():
-            yield f"local pool, {codec} | {_figures(node.measure(*load))}"
-    broker = f"redis://127.0.0.1:{(port := free_port())}"
-    with (
-        running(harness.redis_command(port)),
-        densa("--broker", broker) as node,
-        ExitStack() as stack,
-    ):
+    port = free_port()
+    with running(harness.redis_command(port)), ExitStack() as stack:
+        nodes = {"local pool": stack.enter_context(densa())}
         for count in (1, 2):
-            command = [*DENSA, "worker", "--broker", broker, "--node", node.url]
-            stack.enter_context(running(command, {"DENSA_WORKERS": 1}))
+            broker = f"redis://127.0.0.1:{port}/{count}"
+            node = nodes[f"Celery, {count} workers"] = stack.enter_context(
+                densa("--broker", broker)
+            )
+            for _ in range(count):
+                command = [*DENSA, "worker", "--broker", broker, "--node", node.url]
+                stack.enter_context(running(command, {"DENSA_WORKERS": 1}))
             node.wait_for_workers(count)
-            for codec, load in codecs.items():
-                before = sum(node.process.cpu_times()[:2])
-                figures = _figures(node.measure(*load))
-                cost = (sum(node.process.cpu_times()[:2]) - before) / 16
-                yield f"Celery, {count} workers, {codec} | {figures} | node's CPU {cost:.3f} s a study"
+        for codec in ("raw", "jpeg-lossless"):
+            found = in_turns([*nodes.values()], drawn_exam(codec), partial(storescu, codec=codec))
+            for name, figures in zip(nodes, found, strict=True):
+                yield f"{name}, {codec} | {_figures(figures)}"
 
 
 def assess() -> Iterator[str]:
