@@ -1,4 +1,4 @@
-"""Spread the work on a batch of images over the cores that feed a GPU."""
+"""Spread the work on a batch of images over threads."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor

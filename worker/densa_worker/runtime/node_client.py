@@ -4,8 +4,8 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote
@@ -19,6 +19,7 @@ from densa.model_card import CARD_FILE, WEIGHTS_FILE
 from densa.protocol.release import NAME_HEADER, RELEASE, RELEASE_HEADER
 from densa.protocol.work import ExamineJob, ImageJob, Lease, ModelRef, Outcome, Worker
 from densa.settings import Settings
+from densa_worker.inference.threads import in_threads
 
 _SECONDS = 60
 _HINTS = {401: "; check DENSA_API_TOKEN", 403: "; its token needs the role worker"}
@@ -96,9 +97,8 @@ class NodeClient:
         job = lease.job
         with ExitStack() as copies:
             if isinstance(job, ExamineJob):
-                with ThreadPoolExecutor(4) as threads:
-                    images = threads.map(lambda image: self._image(image, copies), job.images)
-                    job = ExamineJob(images=tuple(images))
+                fetch = partial(self._image, copies=copies)
+                job = ExamineJob(images=in_threads(fetch, job.images, min(4, len(job.images))))
             yield Lease(id=lease.id, model=self.model(lease.model), job=job)
 
     def model(self, model: ModelRef) -> ModelRef:
