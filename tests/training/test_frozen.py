@@ -1,5 +1,7 @@
 """Frozen stages, their stored outputs, and what a checkpoint keeps."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import timm
@@ -86,3 +88,16 @@ def test_a_resumed_fit_has_its_gradient_scaler(make_fit, tmp_path):
     resumed = trained(scaled(), tmp_path / "resumed", 4)
     assert resumed.scaler.state_dict() == straight.scaler.state_dict()
     assert resumed.scaler.get_scale() == 16
+
+
+def test_each_view_by_itself_adds_its_own_loss(make_fit):
+    def first_loss(weight, *slots):
+        fit = make_fit(
+            f"loss.single_views={weight}", "network.head=fusion", "network.shared_weights=true"
+        )
+        fit.training = [replace(c, crops=tuple(c.crops[s] for s in slots)) for c in fit.training]
+        return fit.train_epoch(lambda _: None).training_loss  # of one step, before it is taken
+
+    both, first, second = first_loss(0, 0, 1), first_loss(0, 0, 0), first_loss(0, 1, 1)
+    assert abs(first + second - 2 * both) > 1e-4
+    assert first_loss(3, 0, 1) == pytest.approx(both + 3 * (first + second) / 2, abs=3e-5)

@@ -70,12 +70,12 @@ def store_outputs(
 
 
 def from_stored(network: DensityNetwork, cases: Tensor) -> Tensor:
-    """The network's logits, from cases x views x stored outputs."""
-    views = []
-    for index in range(cases.shape[1]):
-        _, rest = _split(network.branches[index % len(network.branches)])
-        views.append(rest(cases[:, index].permute(0, 3, 1, 2)).float())
-    return network.classify(torch.stack(views, 1))
+    """The network's features, from cases x views x stored outputs."""
+    features = []
+    for branch, views in zip(network.branches, cases.chunk(len(network.branches), 1), strict=True):
+        _, rest = _split(branch)
+        features.append(rest(views.flatten(0, 1).permute(0, 3, 1, 2)).unflatten(0, views.shape[:2]))
+    return torch.cat(features, 1).float()
 
 
 def _split(backbone: nn.Module) -> tuple[nn.Sequential, nn.Sequential]:

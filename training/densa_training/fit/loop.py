@@ -148,11 +148,11 @@ class Fit:
             store_outputs(self.network, crops, self.recipe, self.machine, self.stored)
         return NetworkInputs(cases, self.recipe, seed, self.stored)
 
-    def _forward(self, network: DensityNetwork, inputs: torch.Tensor) -> torch.Tensor:
+    def _features(self, network: DensityNetwork, inputs: torch.Tensor) -> torch.Tensor:
         with self.machine.autocast():
             if self.stored:
                 return from_stored(network, inputs.to(self.machine.precision))
-            return network(inputs)
+            return network.features(inputs)
 
     def _step(self, inputs: torch.Tensor, labels: torch.Tensor, owners: torch.Tensor) -> float:
         """`owners` are the inputs' places among the training cases."""
@@ -163,8 +163,11 @@ class Fit:
         for part, truth, cases in zip(
             *(t.chunk(parts) for t in (inputs, labels, owners)), strict=True
         ):
-            logits = self._forward(self.network, part)
-            loss = self._losses(logits, truth, cases).sum() / len(labels)
+            features = self._features(self.network, part)
+            losses = self._losses(self.network.classify(features), truth, cases)
+            if weight := self.recipe.loss.single_views:
+                losses = losses + weight * self._single_view_losses(features, truth, cases)
+            loss = losses.sum() / len(labels)
             self.scaler.scale(loss).backward()
             total += loss.item()
         if self.recipe.schedule.optimiser == "adamw":
@@ -183,6 +186,14 @@ class Fit:
             distance = expected_rank(logits) - self.scores[owners].to(logits.device)
             losses = losses + self.recipe.teacher.weight * distance.square()
         return losses
+
+    def _single_view_losses(
+        self, features: torch.Tensor, labels: torch.Tensor, owners: torch.Tensor
+    ) -> torch.Tensor:
+        """Each case's mean loss when one of its views takes the place of all."""
+        alone = (view.expand_as(features) for view in features.split(1, 1))
+        losses = [self._losses(self.network.classify(one), labels, owners) for one in alone]
+        return torch.stack(losses).mean(0)
 
     @torch.no_grad()
     def _average(self, step: int) -> None:
@@ -206,7 +217,8 @@ class Fit:
         batches = [indices[start : start + size] for start in indices[::size]]
         self.result.eval()
         loader = examples.loader(batches, device)
-        rows = [self._forward(self.result, inputs.to(device)).cpu() for inputs, _ in loader]
+        features = (self._features(self.result, inputs.to(device)) for inputs, _ in loader)
+        rows = [self.result.classify(batch).cpu() for batch in features]
         owners = [number for number, *_ in examples.items]
         sums = np.zeros((len(cases), len(CATEGORIES)), np.float32)
         if rows:

@@ -28,6 +28,8 @@ class Loss(Frozen):
     kind: Literal["cross-entropy", "weighted-cross-entropy", "focal", "squared-error"]
     gamma: float = Field(2.0, ge=0)
     source_priors: bool = False
+    single_views: float = Field(0.0, ge=0)
+    """The weight of the loss when a case is read from one view alone, where all views have 1."""
 
 
 class Teaching(Frozen):

@@ -103,6 +103,9 @@ class DensityNetwork(nn.Module):
             logits: Tensor = self.head(features)
         return logits
 
+    def features(self, cases: Tensor) -> Tensor:
+        """Cases x views x images to cases x views x features."""
+        return torch.stack([self.embed(cases[:, view], view) for view in range(cases.shape[1])], 1)
+
     def forward(self, cases: Tensor) -> Tensor:
-        views = [self.embed(cases[:, index], index) for index in range(cases.shape[1])]
-        return self.classify(torch.stack(views, 1))
+        return self.classify(self.features(cases))
