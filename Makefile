@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --constraint constraints.txt
 
-.PHONY: demo test lint benchmark lock
+.PHONY: demo test test-quick lint benchmark lock
 
 demo: .venv/installed
 	$(BIN)/densa demo
 
 test: .venv/installed-dev .venv/oidc/installed
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-quick: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m quick
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

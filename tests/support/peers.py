@@ -34,8 +34,10 @@ def dcmtk(name):
 
 
 def real_data(name):
-    path = ROOT.parent / "shared/data" / name
-    return path if path.exists() else missing(f"real mammograms in {path}")
+    path = Path(os.environ.get("TEST_DATA") or ROOT.parent / "shared/data") / name
+    if not path.exists():
+        missing(f"real mammograms in {path}; docs/testing.md says where to get them")
+    return path
 
 
 def run(*command, check=True, **options):

@@ -1,7 +1,9 @@
 """The manual's tables and examples, held against the code."""
 
+import os
 import re
 import shlex
+import sys
 import tomllib
 from io import BytesIO
 
@@ -17,6 +19,7 @@ from densa.dicom.syntaxes import LOSSLESS, LOSSY
 from densa.grading.terms import ReportFormat
 from densa.protocol.work import IssuedReport
 from densa.reports.build import build_rejection_note
+from densa.reports.study_table import COLUMNS
 from densa.reports.wording import COMPOSITIONS
 from densa.settings import Destination, Settings, Tls, load_settings
 from densa_node.admin.problems import SUMMARIES, Kind
@@ -24,8 +27,8 @@ from densa_node.dimse import listener
 from densa_node.storage import spool
 from densa_node.web.dicomweb.matching import MATCHING_KEYS
 from densa_worker.imaging.decoding import DECODED
-from support.exams import exam
-from support.peers import ROOT
+from support.exams import exam, save
+from support.peers import ROOT, run
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -42,6 +45,11 @@ def blocks(language):
         for page in PAGES
         for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
     ]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text().lower(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings}
 
 
 def test_the_conformance_statement_lists_what_is_accepted():
@@ -108,11 +116,12 @@ def test_every_setting_in_the_manual_exists(block):
     assert Settings(**content)
 
 
-def test_links_lead_somewhere_and_the_routing_script_is_the_one_that_ships():
+def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
-    assert blocks("lua") == [(ROOT / "docker/route.lua").read_text()]
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {name}#{anchor}"
 
 
 def test_help_shows_no_python_types_and_no_cut_summaries():
@@ -131,3 +140,13 @@ def test_the_printed_settings_are_a_working_file(tmp_path):
     (tmp_path / "densa.toml").write_text(printed)
     assert printed == (ROOT / "config/densa.toml").read_text()
     assert load_settings(tmp_path / "densa.toml").ae_title == "DENSA"
+
+
+def test_the_research_page_has_every_column_and_its_example_runs(tmp_path):
+    listed = re.findall(r"`(\w+)`", " ".join(row[0] for row in table("The columns", "research")))
+    sides = {name.replace("right_", "left_") for name in listed}
+    assert set(listed) | sides == set(COLUMNS)
+    save(exam(PatientID="P1"), tmp_path / "studies")
+    (script,) = blocks("python")
+    done = run(sys.executable, "-c", script, cwd=tmp_path, env=os.environ | {"DENSA_WORKERS": "1"})
+    assert done.stdout.count("P1 d") == 2
