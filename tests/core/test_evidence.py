@@ -14,6 +14,8 @@ from densa.grading.selection import choose_views
 from densa.settings import load_settings
 from support.exams import code, exam, image, save
 
+pytestmark = pytest.mark.quick
+
 NO_POSITION = {"ViewPosition": None, "ViewCodeSequence": None, "ImageLaterality": None}
 SLICE = {
     "ImageType": ["DERIVED", "PRIMARY"],

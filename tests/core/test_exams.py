@@ -12,6 +12,8 @@ from densa.grading.failure import Cause, Failure
 from densa.grading.file_exams import read_exams
 from support.exams import changed, exam, image, rejection_note, save, uids, wavelet
 
+pytestmark = pytest.mark.quick
+
 JANE = {"PatientName": "DOE^JANE^MARIE", "IssuerOfPatientID": "NORTH"}
 
 

@@ -8,6 +8,8 @@ from densa.dicom.values import item
 from densa.errors import UnusableImage
 from support.exams import code, encoded, image, modified
 
+pytestmark = pytest.mark.quick
+
 NO_VIEW = {"ViewPosition": None, "ViewCodeSequence": None}
 TOMO = uid.BreastTomosynthesisImageStorage
 GENERATED = ["DERIVED", "PRIMARY", "TOMOSYNTHESIS", "GENERATED_2D"]

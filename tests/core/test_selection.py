@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -5,6 +6,8 @@ from densa.dicom.patient import Patient
 from densa.dicom.record import ImageRecord
 from densa.grading.selection import IMPLANT, choose_views
 from densa.grading.terms import Side, View
+
+pytestmark = pytest.mark.quick
 
 
 def record(number, side="L", view="CC", **fields):

@@ -8,6 +8,8 @@ from densa.reports.wording import COMPOSITIONS, MQSA
 from densa.ris import entries_of, read_density_table
 from densa.tables import csv_lines
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     "content",

@@ -9,6 +9,8 @@ from sqlalchemy import event
 from densa.files import write_atomically
 from support.exams import encoded, exam, image
 
+pytestmark = pytest.mark.quick
+
 FULL = 2  # SQLite's PRAGMA synchronous, at which a commit waits for the disk
 
 

@@ -14,6 +14,8 @@ from densa_node.workflow.exams import MOST_FOR_COMPLETE
 from support.exams import exam, presentation_state
 from support.rig import QUIET, WORKER, work_on
 
+pytestmark = pytest.mark.quick
+
 
 @contextmanager
 def counting(rig):

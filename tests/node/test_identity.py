@@ -7,6 +7,8 @@ from densa_node.admin import actions, labels
 from support.exams import changed, cited, image, lopsided, rejection_note, uids
 from support.rig import QUIET
 
+pytestmark = pytest.mark.quick
+
 JANE = {"PatientID": "A", "PatientName": "DOE^JANE", "IssuerOfPatientID": "NORTH"}
 
 

@@ -10,6 +10,8 @@ from densa_node.storage.rows import State
 from densa_node.workflow.transitions import TRANSITIONS, Event, next_state
 from support.peers import ROOT
 
+pytestmark = pytest.mark.quick
+
 OWNED = {
     *("state", "reason", "note", "due_at", "lease_id", "attempts", "chosen", "cited", "result"),
     *("category", "borderline", "issue", "seconds_to_result", "finished_at", "purged"),

@@ -12,6 +12,8 @@ from densa_worker.imaging.breast import resized
 from densa_worker.imaging.pictures import halvings, shrink
 from densa_worker.inference.packing import prepare_for_cpu
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.mark.parametrize(
     "name", ["resnet18", "test_resnet", "densenet121", "test_convnext", "test_efficientnet"]

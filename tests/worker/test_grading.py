@@ -15,6 +15,8 @@ from densa_worker.inference.model import Model
 from support.exams import DENSE, FATTY, pixels
 from support.peers import real_data
 
+pytestmark = pytest.mark.quick
+
 
 def logits_at(axis):
     """An ordinal head's output. The boundaries are at -3, 0 and 3."""

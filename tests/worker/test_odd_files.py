@@ -19,6 +19,8 @@ from densa.errors import UnusableImage
 from densa_worker.imaging.pictures import read_dicom
 from support.exams import encoded, image, pixels, wavelet, with_frame
 
+pytestmark = pytest.mark.quick
+
 EMPTY_ITEM = b"\xfe\xff\x00\xe0" + bytes(4)
 
 

@@ -11,6 +11,8 @@ from densa_worker.imaging.pictures import read_dicom
 from support.exams import encoded, image, pixels, save, wavelet, with_frame
 from support.peers import dcmtk, real_data, run
 
+pytestmark = pytest.mark.quick
+
 LARGE = 2853, 1901  # halved twice, with odd sizes on the way
 STORED = pixels().astype(np.int32)
 SHOWN = STORED / 4095

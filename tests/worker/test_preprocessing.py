@@ -17,6 +17,8 @@ from densa_worker.imaging.preprocessing import crop_breast, network_input
 from support.exams import pixels
 from support.peers import real_data
 
+pytestmark = pytest.mark.quick
+
 SETTINGS = Preprocessing(height=288, width=192, version=PREPROCESSING_VERSION)
 SHAPE = 768, 624
 NOISE = np.random.default_rng(0).standard_normal(SHAPE).astype(np.float32)

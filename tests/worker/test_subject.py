@@ -20,6 +20,8 @@ from densa_worker.inference.examine import examine
 from support.exams import pixels, save
 from support.peers import real_data
 
+pytestmark = pytest.mark.quick
+
 
 def refusal(picture):
     try:
