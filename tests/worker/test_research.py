@@ -92,6 +92,7 @@ def test_a_run_resumes_wherever_it_was_cut(tmp_path):
     for cut, left in (
         (len(whole), 0),
         (-1, 1),
+        (-2, 0),
         (-5, 1),
         (last_break, 1),
         (last_break + 7, 1),

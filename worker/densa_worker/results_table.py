@@ -75,7 +75,7 @@ class ResultsFile:
         self.path, self._formats = path, formats
         self.finished = 0
         """How many of this run's exams an earlier one has assessed."""
-        self._rows = self._read() if path.exists() else []
+        self._rows = self._read(model.digest) if path.exists() else []
         if other := next((row for row in self._rows if row["model_digest"] != model.digest), None):
             raise DensaError(
                 f"{path} has results of model {other['model']} ({other['model_digest']}), and not "
@@ -106,7 +106,7 @@ class ResultsFile:
         content = "".join(csv_file(COLUMNS, (list(row.values()) for row in rows)))
         write_atomically(self.path.resolve(), content.encode())
 
-    def _read(self) -> list[dict[str, str]]:
+    def _read(self, digest: str) -> list[dict[str, str]]:
         """Without a last row that an interrupted run has left unfinished."""
         foreign = DensaError(
             f"{self.path} is not as `densa assess` wrote it, so the run cannot be resumed; "
@@ -115,6 +115,8 @@ class ResultsFile:
         if not self.path.is_file():
             raise DensaError(f"--out {self.path} is not a plain file")
         content = self.path.read_bytes()
+        if content.endswith(f",{digest}".encode()):  # a whole row that lacks only its line end
+            content += b"\n"
         whole_lines, line_end, _ = content.rpartition(b"\n")
         try:
             lines = StringIO((whole_lines + line_end).decode("utf-8-sig"), newline="")
