@@ -29,6 +29,12 @@ MEMORISING = (
     "network.borrowing=0",
     "loss.kind=cross-entropy",
 )
+AS_IN_SECOND_PAPER = (
+    "preprocessing.enhancement=clahe",
+    "network.shared_weights=false",
+    "loss.single_views=0",
+    "schedule.learning_rate=1e-4",
+)
 SECOND_PHASE_EPOCHS = 3
 
 
@@ -71,6 +77,7 @@ if __name__ == "__main__":
         case ["two-view", data]:
             two_view(Path(data))
         case ["four-view", data]:
-            train_before_splitting(*prepare("four-view-densenet121", Path(data), MEMORISING))
+            changes = *MEMORISING, *AS_IN_SECOND_PAPER
+            train_before_splitting(*prepare("four-view-densenet121", Path(data), changes))
         case _:
             sys.exit(__doc__)

@@ -253,7 +253,8 @@ def test_calibration_moves_the_default_model_to_a_sites_labels(data, tmp_path):
             1,
             1280,
         ),
-        ("four-view-densenet121", [], 4, 1024),
+        ("four-view-densenet121", [], 1, 1024),
+        ("four-view-densenet121", ["network.shared_weights=false"], 4, 1024),
     ],
 )
 def test_the_papers_networks(recipe, changes, branches, width):
