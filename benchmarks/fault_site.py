@@ -16,8 +16,8 @@ import requests
 
 import harness
 from densa.model_card import CARD_FILE, find_model, read_card
-from densa_node.demo.run import free_port
 from harness import HEADERS, Sink
+from support.ports import free_port
 from support.processes import DENSA, eventually, kill, spawn
 
 SETTINGS = {

@@ -27,8 +27,8 @@ from pydicom.dataset import Dataset
 from pydicom.encaps import encapsulate
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
-from densa_node.demo.run import free_port
 from densa_node.demo.synthetic import draw_exam
+from support.ports import free_port
 from support.processes import DENSA, eventually, kill, spawn
 
 FULL_SIZE, SMALL_SIZE = (4096, 3328), (768, 624)

@@ -13,12 +13,12 @@ import requests
 
 from densa.protocol.work import Worker
 from densa.settings import Settings
-from densa_node.demo.run import free_port
 from densa_node.retraining.models import Models
 from densa_node.storage.data_folder import DataFolder
 from densa_node.storage.upgrade import upgrade as upgrade_ledger
 from densa_node.workflow.queue import WorkQueue
 from harness import HEADERS, SMALL_SIZE, Server, densa, drawn_exam, scratch, storescu, write_study
+from support.ports import free_port
 from support.processes import DENSA
 
 _OWN = {

@@ -15,7 +15,6 @@ from pathlib import Path
 
 import harness
 from densa.model_card import DEFAULT
-from densa_node.demo.run import free_port
 from harness import (
     HEADERS,
     SMALL_SIZE,
@@ -30,6 +29,7 @@ from harness import (
     storescu,
     write_study,
 )
+from support.ports import free_port
 from support.processes import DENSA, eventually, listening
 from untrained import untrained_model
 

@@ -14,13 +14,13 @@ from densa.dicom.file import quieten_pydicom
 from densa.model_card import CARD_FILE, find_model, read_card
 from densa.settings import Settings
 from densa_node.app import Node
-from densa_node.demo.run import free_port
 from densa_worker.inference.model import Model
 from densa_worker.runtime import local_dispatcher
 from densa_worker.runtime.pool import Pool
 from support.browser import console_page
 from support.exams import TINY_BACKBONE
 from support.peers import Orthanc, Pacs, program, run
+from support.ports import free_port
 from support.rig import Rig
 
 hypothesis_settings.register_profile(

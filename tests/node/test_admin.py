@@ -16,10 +16,11 @@ from densa.protocol.retraining import Comparison, JobRequest, Standing
 from densa_node.admin import labels
 from densa_node.admin.audit import audit_trail
 from densa_node.cli import admin
-from densa_node.demo.run import free_port, summary_of
+from densa_node.demo.run import summary_of
 from densa_node.retraining.jobs import TrainingJobs
 from support.exams import DENSE, FATTY, TINY, exam, image, save
 from support.peers import running, storescu
+from support.ports import free_port
 from support.processes import DENSA, eventually
 
 

@@ -11,9 +11,9 @@ from dicomweb_client.api import DICOMwebClient
 from pydicom import dcmread, uid
 from pydicom.dataset import Dataset
 
-from densa_node.demo.run import free_port
 from support.exams import changed, encoded, exam, image, save, uids, wavelet
 from support.peers import Orthanc, dcmtk, program, run, running, storescu
+from support.ports import free_port
 from support.processes import DENSA, eventually
 from support.web import END, PART, RELATED, body, stow
 

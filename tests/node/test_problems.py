@@ -11,10 +11,10 @@ from aiosmtpd.controller import Controller
 from densa_node.admin.monitor import Monitor
 from densa_node.admin.notifications import Notifier
 from densa_node.admin.problems import SUMMARIES, Kind
-from densa_node.demo.run import free_port
 from densa_worker.runtime.pool import CannotWork
 from support.exams import changed, exam, save
 from support.peers import Pacs, storescu
+from support.ports import free_port
 from support.processes import eventually
 from support.readings import record
 from support.rig import DAY

@@ -9,11 +9,11 @@ from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind
 from densa.dicom.values import item
 from densa.errors import DensaError
 from densa.settings import Peer, Settings
-from densa_node.demo.run import free_port
 from densa_node.remote.pull import Options, Pull, queries
 from support.cloud import answering
 from support.exams import exam, image, presentation_state, rejection_note, save, uids, wavelet
 from support.peers import Orthanc, run
+from support.ports import free_port
 from support.processes import DENSA, eventually
 
 MAY = queries([], date(2020, 5, 1), date(2020, 5, 3))

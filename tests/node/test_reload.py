@@ -9,9 +9,9 @@ from pynetdicom import AE
 
 from densa.settings import Settings
 from densa_node.admin import actions
-from densa_node.demo.run import free_port
 from support.exams import exam, image, lopsided, save
 from support.peers import Pacs, run, running, storescu
+from support.ports import free_port
 from support.processes import DENSA, eventually
 from support.rig import WORKER, work_on
 

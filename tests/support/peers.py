@@ -12,8 +12,8 @@ import pytest
 import requests
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
-from densa_node.demo.run import free_port
 from support.exams import stated
+from support.ports import free_port
 from support.processes import eventually, kill, listening, spawn
 
 ROOT = Path(__file__).parents[2]

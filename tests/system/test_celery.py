@@ -11,11 +11,11 @@ import redis
 import requests
 
 from densa.settings import Settings
-from densa_node.demo.run import free_port
 from densa_worker.runtime.celery_dispatcher import CeleryDispatcher, celery_app
 from support.exams import exam, image, save
 from support.network import Cable
 from support.peers import missing, program, run, running, storescu
+from support.ports import free_port
 from support.processes import DENSA, eventually, kill
 
 

@@ -10,10 +10,11 @@ import numpy as np
 from pydicom import dcmread
 
 from densa.grading.terms import SLOTS
-from densa_node.demo.run import free_port, summary_of
+from densa_node.demo.run import summary_of
 from densa_node.demo.synthetic import mammogram
 from support.exams import cited, save, uids
 from support.peers import Orthanc, real_data, run, running, storescu
+from support.ports import free_port
 from support.processes import DENSA, eventually, kill
 
 

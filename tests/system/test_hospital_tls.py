@@ -6,9 +6,9 @@ import shlex
 
 import pytest
 
-from densa_node.demo.run import free_port
 from support.exams import exam, save
 from support.peers import ROOT, Orthanc, program, run, running, storescu
+from support.ports import free_port
 from support.processes import DENSA, eventually
 
 

@@ -9,9 +9,9 @@ import requests
 from playwright.sync_api import expect
 
 from densa_node.admin.audit import audit_trail
-from densa_node.demo.run import free_port
 from support.browser import press, says
 from support.peers import ROOT, missing, running
+from support.ports import free_port
 
 GROUPS = {"admins": ["pacs"], "labellers": ["radiologists"], "viewers": ["staff"]}
 PROVIDER = ROOT / ".venv/oidc/bin/oidc-provider-mock"

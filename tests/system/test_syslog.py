@@ -7,9 +7,9 @@ import pytest
 
 from densa_node.admin import detail
 from densa_node.admin.problems import Kind
-from densa_node.demo.run import free_port
 from support.exams import image, save
 from support.peers import program, running, storescu
+from support.ports import free_port
 from support.processes import eventually
 
 

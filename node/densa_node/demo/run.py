@@ -24,9 +24,11 @@ from densa_node.remote.peers import associated
 _WAIT_SECONDS = 120
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+def _two_free_ports() -> tuple[int, int]:
+    """Both are held at once, so that they differ."""
+    address = "127.0.0.1", 0
+    with socket.create_server(address) as first, socket.create_server(address) as second:
+        return first.getsockname()[1], second.getsockname()[1]
 
 
 def run_demo(keep: bool) -> None:
@@ -38,15 +40,16 @@ def run_demo(keep: bool) -> None:
 
     entity = AE("PACS")
     entity.supported_contexts = [*StoragePresentationContexts, build_context(Verification)]
-    pacs_port = free_port()
-    entity.start_server(("127.0.0.1", pacs_port), False, evt_handlers=[(evt.EVT_C_STORE, store)])
+    pacs = entity.start_server(("127.0.0.1", 0), False, evt_handlers=[(evt.EVT_C_STORE, store)])
+    assert pacs is not None
+    dicom_port, http_port = _two_free_ports()
     with tempfile.TemporaryDirectory(prefix="densa-demo-") as folder:
         # Not from the environment: nothing drawn here may reach a real PACS.
         settings = Settings.model_construct(
             data_dir=Path(folder),
-            dicom_port=free_port(),
-            http_port=free_port(),
-            send_to=(f"PACS@127.0.0.1:{pacs_port}",),
+            dicom_port=dicom_port,
+            http_port=http_port,
+            send_to=(f"PACS@127.0.0.1:{pacs.server_address[1]}",),
             quiet_seconds=2,
             disk_reserve_mb=50,
         )
