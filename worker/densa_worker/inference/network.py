@@ -106,6 +106,3 @@ class DensityNetwork(nn.Module):
     def features(self, cases: Tensor) -> Tensor:
         """Cases x views x images to cases x views x features."""
         return torch.stack([self.embed(cases[:, view], view) for view in range(cases.shape[1])], 1)
-
-    def forward(self, cases: Tensor) -> Tensor:
-        return self.classify(self.features(cases))
