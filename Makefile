@@ -7,8 +7,9 @@ INSTALL := $(BIN)/pip install --constraint constraints.txt
 demo: .venv/installed
 	$(BIN)/densa demo
 
+# Three processes keep two cores busy, because many tests wait for a server or a timer.
 test: .venv/installed-dev .venv/oidc/installed
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-quick: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m quick
