@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import densa
 from densa.errors import DensaError
-from densa.protocol.work import Outcome, StudyJob
+from densa.protocol.work import ExamineJob, Outcome, StudyJob
 from densa_node.admin.search import Search, export_csv
 from densa_worker import commands, library
 from densa_worker.runtime import pool
@@ -131,6 +131,33 @@ def test_a_study_that_has_changed_or_failed_is_assessed_again(tmp_path, warm_poo
     states = sorted((row["patient_id"], row["state"]) for row in rows_of(out))
     assert states == [("A", "conflict"), ("B", "assessed"), ("C", "assessed"), ("D", "conflict")]
     assert [dcmread(path).PatientID for path in (tmp_path / "reports").iterdir()] == ["B"]
+
+
+@pytest.mark.parametrize("moment", [ExamineJob, StudyJob])
+@pytest.mark.parametrize("is_removed", [False, True])
+def test_a_file_that_changes_during_a_run_leaves_no_wrong_row(
+    tmp_path, warm_pool, monkeypatch, moment, is_removed
+):
+    (file,) = save([image(PatientID="A", density=0.95)], tmp_path / "in")
+    table, work = tmp_path / "results.csv", warm_pool.run
+
+    def change_first(model, job):
+        if isinstance(job, moment):
+            file.unlink()
+            if not is_removed:
+                file.write_bytes(encoded(image(PatientID="B", density=0.0)))
+        return work(model, job)
+
+    (undisturbed,) = rows_in(assess(tmp_path / "in", "--csv"))
+    with monkeypatch.context() as patch:
+        patch.setattr(warm_pool, "run", change_first)
+        assess(tmp_path / "in", "--out", table)
+    (row,) = rows_of(table)
+    if moment is StudyJob:  # its pixels had been read
+        assert row == undisturbed
+    else:
+        assert (row["patient_id"], row["state"], row["category"]) == ("A", "failed", "")
+        assert "changed or removed" in row["reason"]
 
 
 def test_another_table_or_another_model_is_refused_and_left_alone(tmp_path):

@@ -27,6 +27,9 @@ from densa_worker.runtime.pool import Pool
 Copies = Sequence[FileCopy]
 """The files of one exam, the oldest first."""
 _UNSEEN = ImageFeatures()
+_CHANGED = ImageFeatures(
+    failure=Failure(cause=Cause.FILE, message="a file was changed or removed during the run")
+)
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,9 @@ class Assessor:
         images = [ImageJob(path=copy.path.absolute(), slot=copy.record.slot) for copy in batch]
         outcome = self.pool.run(self.model, ExamineJob(images=images))
         if not outcome.failure:
-            return outcome.features
+            # The pixels of a file that was replaced may be another patient's than its record's.
+            pairs = zip(batch, outcome.features, strict=True)
+            return [_CHANGED if copy.has_changed() else found for copy, found in pairs]
         if len(batch) == 1:
             return [ImageFeatures(failure=Failure(cause=Cause.WORKER, message=outcome.failure))]
         return [found for copy in batch for found in self._examine([copy])]

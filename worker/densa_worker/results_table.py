@@ -63,8 +63,7 @@ def _exam_id(copies: Copies, formats: frozenset[ReportFormat]) -> str:
     files = []
     for copy in copies:
         header = copy.model_dump_json(include={"record", "exclusion", "contested"})
-        status = copy.path.stat()
-        files.append((header, status.st_size, status.st_mtime_ns))
+        files.append((header, copy.size, copy.modified_ns))
     return f"{_study_keys(copies)[0]}-{_digest((sorted(files), sorted(map(str, formats))))}"
 
 

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from densa.dicom.file import parsing
 from densa.dicom.image_rules import ImageRule
 from densa.dicom.record import ImageRecord, read_record
 from densa.errors import UnreadableFile, UnusableImage
@@ -12,6 +13,17 @@ from densa.grading.assembly import Copy, Exclusion, Grouping, find_exam
 
 class FileCopy(Copy):
     path: Path
+    size: int
+    modified_ns: int
+    """Both are from just before the header was read."""
+
+    def has_changed(self) -> bool:
+        """Whether the file is gone, or may no longer be the one that the record describes."""
+        try:
+            status = self.path.stat()
+        except OSError:
+            return True
+        return (status.st_size, status.st_mtime_ns) != (self.size, self.modified_ns)
 
 
 def read_exams(
@@ -27,6 +39,8 @@ def read_exams(
     skipped = {}
     for path in files:
         try:
+            with parsing():
+                status = path.stat()
             record = read_record(path, rules)
         except (UnusableImage, UnreadableFile) as error:
             skipped[path] = str(error)
@@ -37,7 +51,9 @@ def read_exams(
         number = find_exam(record, {n: known for key in keys for n, known in by_key[key].items()})
         if number is None:
             number = len(exams)
-        exams[number].append(FileCopy(record=record, path=path))
+        exams[number].append(
+            FileCopy(record=record, path=path, size=status.st_size, modified_ns=status.st_mtime_ns)
+        )
         records[number].append(record)
         for key in keys:
             by_key[key][number] = records[number]
@@ -54,4 +70,4 @@ def _with_evidence(exams: list[list[FileCopy]]) -> list[list[FileCopy]]:
         exclusion = Exclusion.REJECTED if uid in rejected else None
         return copy.model_copy(update={"exclusion": exclusion, "contested": owners[uid] > 1})
 
-    return [sorted(map(marked, exam), key=lambda c: c.path.stat().st_mtime_ns) for exam in exams]
+    return [sorted(map(marked, exam), key=lambda copy: copy.modified_ns) for exam in exams]
