@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 
 import cv2
 import numpy as np
@@ -174,10 +174,10 @@ def _any_core(bright: Mask, sketch: Picture) -> Mask:
     """As `_core`, but the breast may be thin, or smaller than a white label beside it."""
     solid = _solid(bright)
     is_grey = sketch < sketch.max() - 0.1 * np.ptp(sketch)
-    core = solid
+    core, opened = solid, cache(partial(_opened, solid))
     for _ in range(2):  # the first opening may be sized by a label, the second is by the breast
         radius = cv2.distanceTransform(np.pad(core, 1), cv2.DIST_L2, 3).max()
-        thick = _opened(solid, min(bright.shape[0] // 12, int(radius)))
+        thick = opened(min(bright.shape[0] // 12, int(radius)))
         _, regions = cv2.connectedComponents(thick)
         sizes = np.bincount(regions.ravel(), (core * np.where(is_grey, 1, 0.1)).ravel(), 2)
         core = (regions == 1 + sizes[1:].argmax()).astype(np.uint8)
