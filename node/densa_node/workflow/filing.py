@@ -155,6 +155,7 @@ class Filing:
             received_at=ledger.now(),
             age=study.age,
             pending=record.viewable,
+            exclusion=None,  # unless it is given, setting it to None below costs an update
         )
         self.session.add(image)
         self.session.flush()

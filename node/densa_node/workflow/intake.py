@@ -5,7 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Collection
 
-from sqlalchemy import delete
+from sqlalchemy import bindparam, delete, select
 from sqlalchemy.orm import Session
 
 from densa.dicom.record import ImageRecord, read_record
@@ -28,6 +28,7 @@ IDLE_SECONDS = 120
 MAX_HOLD_SECONDS = 600
 """How long after a study's last object a transfer that stays open can hold back its quiet time."""
 PULL_SECONDS = 3600
+_PULL_EXPIRY = select(Pull.expires_at).where(Pull.study_uid == bindparam("study"))
 
 
 class Intake:
@@ -157,8 +158,8 @@ class Transfer:
         return "duplicate" if filing.is_duplicate else "stored"
 
     def _sender_of(self, session: Session, record: ImageRecord) -> str:
-        pull = None if self.trial else session.get(Pull, record.study_uid)
-        return PULL_SENDER if pull and pull.expires_at > self.data.ledger.now() else self.sender
+        until = None if self.trial else session.scalar(_PULL_EXPIRY, {"study": record.study_uid})
+        return PULL_SENDER if until and until > self.data.ledger.now() else self.sender
 
     def _finished_study(self, session: Session, study_id: int) -> int | None:
         """The complete study that this transfer has just moved on from. Some routers keep one
