@@ -17,6 +17,7 @@ from pynetdicom.dimse_primitives import C_STORE
 from densa.dicom.file import read_header
 from densa.dicom.implementation import IMPLEMENTATION_UID
 from densa.errors import DensaError
+from densa_node.dimse import listener
 from support.exams import exam, image, save, wavelet, with_frame
 from support.peers import dcmtk, real_data, run, storescu
 from support.processes import eventually
@@ -137,6 +138,23 @@ def test_port_checks_take_up_no_association(start_node):
     assert store(node, image()).Status == 0
     for probe in silent:
         probe.close()
+
+
+@pytest.mark.parametrize("sent", [b"\x01", b"\x01\0\0\0\0\x44", b"\x01\0\0\0\0\x04junk"])
+def test_a_request_that_breaks_off_frees_its_association(start_node, monkeypatch, sent):
+    monkeypatch.setattr(listener, "GREETING_SECONDS", 600)
+    node = start_node(max_associations=1)
+    with socket.create_connection(("127.0.0.1", node.port), timeout=60) as connection:
+        connection.sendall(sent)
+        connection.shutdown(socket.SHUT_WR)
+        while connection.recv(100):
+            pass
+
+    def accepted():
+        association = associate(node)
+        return association.is_established and association
+
+    eventually(accepted, 30).release()
 
 
 def test_associations_past_the_limit_are_rejected(start_node):

@@ -43,9 +43,8 @@ def test_fragments_of_any_size_reach_the_file_however_they_arrive(rig, seed):
     incoming, idle = Incoming(rig.data.spool), SimpleNamespace(empty=lambda: True)
     incoming.write(b"head")
     ours.settimeout(10)
-    reader = PduReader(
-        ours, SimpleNamespace(current=incoming, dul=SimpleNamespace(event_queue=idle))
-    )
+    provider = SimpleNamespace(current=incoming, dul=SimpleNamespace(event_queue=idle))
+    reader = PduReader(ours, provider, already_read=b"")
     threading.Thread(target=send, daemon=True).start()
     while header := reader.recv(6):  # as pynetdicom does, which gets a fragment now and then
         pdu = header + reader.recv(struct.unpack(">xxL", header)[0])

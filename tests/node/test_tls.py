@@ -1,3 +1,6 @@
+import socket
+import ssl
+
 import pytest
 import requests
 
@@ -20,6 +23,24 @@ def test_dimse_in_needs_tls_and_a_trusted_certificate(start_node, certificates, 
     assert not node.files()
     storescu(node.port, files, *identity("ours"))
     assert len(node.files()) == 4
+
+
+def test_certificate_checks_take_up_no_association(start_node, certificates, tmp_path):
+    ours = certificates["ours"]
+    node = start_node(tls=ours | {"dicom": True}, max_associations=2)
+    client, address = ssl.create_default_context(cafile=ours["authority"]), ("127.0.0.1", node.port)
+    probes = [
+        client.wrap_socket(socket.create_connection(address), server_hostname="127.0.0.1")
+        for _ in range(9)
+    ]
+    for probe in probes[:3]:
+        probe.close()
+    for probe in probes[3:6]:
+        probe.sendall(b"GET / HTTP/1.0\r\n\r\n")
+    storescu(node.port, save(exam(), tmp_path), "+tla", "+cf", ours["authority"])
+    assert len(node.files()) == 4 and node.intake.refusals.recent() == []
+    for probe in probes:
+        probe.close()
 
 
 @pytest.mark.parametrize(("theirs", "state"), [("ours", "delivered"), ("theirs", "delivering")])

@@ -89,6 +89,12 @@ class _Server(ThreadedAssociationServer):
         """pynetdicom would stop every thread here for a full garbage collection."""
 
 
+def _stop_awaiting_request(event: evt.Event) -> None:
+    """End an association whose connection closed without a request. It would wait for one."""
+    if event.assoc.requestor.primitive is None:
+        event.assoc.dul.to_user_queue.put(None)  # type: ignore[arg-type]
+
+
 class _Connection(RequestHandler):
     """One connection, from its first byte to whatever ends it."""
 
@@ -107,7 +113,9 @@ class _Connection(RequestHandler):
             association, partial(Incoming, self.edge.intake.data.spool)
         )
         association.dimse = self.provider
-        association.dul.socket.recv = PduReader(self.request, self.provider).recv  # type: ignore[union-attr, method-assign]
+        reader = PduReader(self.request, self.provider, already_read=_ASSOCIATE_RQ)
+        association.dul.socket.recv = reader.recv  # type: ignore[union-attr, method-assign]
+        association.bind(evt.EVT_CONN_CLOSE, _stop_awaiting_request)
         association.bind(evt.EVT_REQUESTED, self._negotiate)
         association.bind(evt.EVT_ACCEPTED, self._accepted)
         association.bind(evt.EVT_REJECTED, self._rejected)
@@ -122,24 +130,25 @@ class _Connection(RequestHandler):
         self.request.close()
 
     def _greeted(self) -> bool:
-        """Port checks and stray clients must not take up one of the associations."""
+        """Read the first byte, and say whether it begins an association request.
+
+        Port checks, certificate checks and stray clients must not take up one of the associations.
+        """
         self.request.settimeout(GREETING_SECONDS)
         try:
             self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            first = self.request.recv(1, socket.MSG_PEEK)
-            if first and self.edge.tls:
+            if self.edge.tls and self.request.recv(1, socket.MSG_PEEK):
                 self.request = self.edge.tls.wrap_socket(self.request, server_side=True)
-            elif first != _ASSOCIATE_RQ:
-                if first == _TLS_HANDSHAKE:
-                    self._refused(Kind.TLS, "it uses TLS, and the node's tls.dicom is off")
-                return False
+            first = self.request.recv(1)
         except ssl.SSLError as error:
             self._refused(Kind.TLS, f"the TLS handshake failed ({error.reason})")
             return False
         except OSError:
             return False
+        if first == _TLS_HANDSHAKE and not self.edge.tls:
+            self._refused(Kind.TLS, "it uses TLS, and the node's tls.dicom is off")
         self.request.settimeout(IDLE_SECONDS)
-        return True
+        return first == _ASSOCIATE_RQ
 
     def _negotiate(self, event: evt.Event) -> None:
         association = event.assoc

@@ -88,17 +88,18 @@ class PduReader:
     them five times, and pause whenever the socket ran dry.
     """
 
-    def __init__(self, connection: socket.socket, provider: SpoolingProvider) -> None:
+    def __init__(
+        self, connection: socket.socket, provider: SpoolingProvider, already_read: bytes
+    ) -> None:
         self._connection, self._provider = connection, provider
-        self._ahead = b""  # the start of the body of a PDU that was looked at and passed on
+        self._ahead = already_read  # taken from the socket, and not yet passed on
         self._at_header = True
 
     def recv(self, count: int) -> bytearray:
         """Called for a PDU's six bytes of header, then for its body."""
         at_header, self._at_header = self._at_header, not self._at_header
-        if at_header:
-            incoming = self._provider.dul.event_queue.empty() and self._provider.current
-            return self._spool(incoming) if incoming else self._read(count)
+        if at_header and self._provider.dul.event_queue.empty() and self._provider.current:
+            return self._spool(self._provider.current)
         if count > MAX_PDU + 1024:
             raise OSError("PDU is larger than was agreed")
         ahead, self._ahead = self._ahead[:count], b""
