@@ -171,6 +171,8 @@ def test_a_ddsm_case_is_matched_with_its_copy_in_cbis():
     cases = build_corpus(some, Preprocessing(height=288, width=192), 1, None).cases
     group = dict(zip((case.patient for case in cases), patient_groups(cases), strict=True))
     assert group["ddsm/C_0033_1"] == group["cbis-ddsm/P_00417"] and len(set(group.values())) == 3
+    with pytest.raises(DensaError, match=r"there are 3 \(4 IDs, but patients who share a picture"):
+        make_folds(cases, patient_groups(cases), 2, 0.125, seed=0)
 
 
 def test_the_cache_is_keyed_by_content_and_settings(tmp_path):

@@ -42,13 +42,22 @@ def patient_groups(cases: Sequence[Case]) -> Indices:
     return groups
 
 
+def describe_count(cases: Sequence[Case], groups: Indices) -> str:
+    """The number of patients, for a message, with the reason if there are more IDs than that."""
+    count, ids = len(set(groups)), len({case.patient for case in cases})
+    if count == ids:
+        return str(count)
+    return f"{count} ({ids} IDs, but patients who share a picture count as one)"
+
+
 def make_folds(
     cases: Sequence[Case], groups: Indices, count: int, validation_share: float, seed: int
 ) -> list[Fold]:
     """With a `count` of 0, one fold that holds nothing out."""
     labels = np.array([case.label.rank for case in cases])
-    needed, present = max(4, 2 * count), len(set(groups))
-    if present < needed:
+    needed = max(4, 2 * count)
+    if len(set(groups)) < needed:
+        present = describe_count(cases, groups)
         raise DensaError(f"{count} folds need at least {needed} patients; there are {present}")
     everything = np.arange(len(cases))
     outer = _split(labels, groups, count, seed) if count else [(everything, everything[:0])]

@@ -13,7 +13,7 @@ from densa.errors import DensaError
 from densa.model_card import Calibration, ModelCard
 from densa.protocol.retraining import MIN_CALIBRATION_PATIENTS, Comparison
 from densa_training.data.cases import Case, Corpus
-from densa_training.data.folds import Fold, Indices, make_folds, patient_groups
+from densa_training.data.folds import Fold, Indices, describe_count, make_folds, patient_groups
 from densa_training.data.provenance import is_reserved, patient_digests
 from densa_training.evaluation.compare import comparison_of
 from densa_training.evaluation.evaluate import overlap_cautions, served_logits, served_predictions
@@ -52,7 +52,8 @@ def calibrate(
         everyone.part(np.flatnonzero(rows)) for rows in (~is_set_aside, is_set_aside)
     )
     groups = patient_groups(usable.cases) if usable.cases else np.zeros(0, np.intp)
-    if (count := len(set(groups))) < MIN_CALIBRATION_PATIENTS:
+    if len(set(groups)) < MIN_CALIBRATION_PATIENTS:
+        count = describe_count(usable.cases, groups)
         besides = " besides the fifth that is set aside" if reserve else ""
         raise DensaError(
             f"calibration needs {MIN_CALIBRATION_PATIENTS} patients{besides}, not {count}"
