@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 import densa
 from densa.errors import DensaError
 from densa.protocol.work import ExamineJob, Outcome, StudyJob
+from densa.reports.study_table import COLUMNS
 from densa_node.admin.search import Search, export_csv
 from densa_worker import commands, library
 from densa_worker.runtime import pool
@@ -166,9 +167,14 @@ def test_another_table_or_another_model_is_refused_and_left_alone(tmp_path):
     ours = out.read_bytes()
     with pytest.raises(DensaError, match=r"results of model default-2 .* not of default-1"):
         assess(file, "--out", out, "--model", "default-1")
-    for content in (b"a note", ours.replace(b",", b";"), ours.decode().encode("utf-16")):
+    for content, cause in (
+        (b"a note", "its first line"),
+        (ours.replace(b",", b";"), "its first line"),
+        (ours.decode().encode("utf-16"), "it is not CSV in UTF-8"),
+        (ours + b"Total" + b"," * (len(COLUMNS) - 1) + b"\n", "row 2 below the headings"),
+    ):
         out.write_bytes(content)
-        with pytest.raises(DensaError, match="not as `densa assess` wrote it"):
+        with pytest.raises(DensaError, match=f"not as `densa assess` wrote it: {cause}"):
             assess(file, "--out", out)
         assert out.read_bytes() == content
 

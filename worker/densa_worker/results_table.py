@@ -107,10 +107,6 @@ class ResultsFile:
 
     def _read(self, digest: str) -> list[dict[str, str]]:
         """Without a last row that an interrupted run has left unfinished."""
-        foreign = DensaError(
-            f"{self.path} is not as `densa assess` wrote it, so the run cannot be resumed; "
-            "choose another --out"
-        )
         if not self.path.is_file():
             raise DensaError(f"--out {self.path} is not a plain file")
         content = self.path.read_bytes()
@@ -119,13 +115,22 @@ class ResultsFile:
         whole_lines, line_end, _ = content.rpartition(b"\n")
         try:
             lines = StringIO((whole_lines + line_end).decode("utf-8-sig"), newline="")
-            rows = [row for row in csv.reader(lines) if any(row)]
+            rows = [row for row in csv.reader(lines) if any(map(str.strip, row))]
         except (UnicodeDecodeError, csv.Error):
-            raise foreign from None
+            raise self._changed("it is not CSV in UTF-8") from None
         if content and rows[:1] != [list(COLUMNS)]:
-            raise foreign
+            raise self._changed(
+                f"its first line is not the {len(COLUMNS)} headings, in their order and with commas"
+            )
         if rows and len(rows[-1]) < len(COLUMNS):  # it was cut at a line break within a cell
             rows.pop()
-        if any(len(row) != len(COLUMNS) for row in rows):
-            raise foreign
+        for number, row in enumerate(rows[1:], 1):
+            if len(row) != len(COLUMNS) or not row[COLUMNS.index("model_digest")]:
+                raise self._changed(f"row {number} below the headings is not a study's result")
         return [dict(zip(COLUMNS, row, strict=True)) for row in rows[1:]]
+
+    def _changed(self, cause: str) -> DensaError:
+        return DensaError(
+            f"{self.path} is not as `densa assess` wrote it: {cause}. The run cannot be resumed "
+            "from it; choose another --out"
+        )
