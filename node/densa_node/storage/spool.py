@@ -9,6 +9,7 @@ import os
 import re
 import secrets
 import shutil
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -47,6 +48,11 @@ class Spool:
         self.folder, self.incoming = settings.data_dir / "spool", settings.data_dir / "incoming"
         self.reserve = max(settings.disk_reserve_mb * 2**20, MIN_FREE_BYTES)
         self.max_mb = settings.max_object_mb
+        self.writing = threading.Lock()
+        """Transfers take turns to copy a block into the page cache; not to read or to sync it.
+
+        Thirty at once would leave the workers no CPU, and unread images would fill the memory.
+        """
 
     def create(self) -> None:
         for folder in (self.folder, self.incoming):
@@ -117,7 +123,8 @@ class Incoming:
             if not self._file or self._size - self._checked > _CHECK_BYTES:
                 self._pace()
             assert self._file
-            self._file.write(data)
+            with self.spool.writing:
+                self._file.write(data)
             self._digest.update(data)
         except OSError as error:
             self._refuse(Refused(OUT_OF_RESOURCES, f"cannot write to disk: {error.strerror}"))
